@@ -1,0 +1,69 @@
+/* The CPU matmul template: output[token][row] = sum over columns of weights * input.
+ *
+ * It makes two functions. "prepare" rounds activations and puts them in the order of use: slice
+ * after slice of columns, and in each slice token after token. "multiply" takes a run of rows
+ * against a run of prepared tokens. Every size is a run-time argument. */
+#pragma once
+
+#include "jit/ir.h"
+#include "templates/matmul_knobs.h"
+
+/* Strides are in bytes. */
+enum {
+    PREPARE_INPUT,
+    PREPARE_INPUT_STRIDE,
+    PREPARE_TOKENS,
+    PREPARE_COLS,
+    PREPARE_OUTPUT, /* the first token's place in the first slice */
+    PREPARE_SLICE_STRIDE,
+    PREPARE_ARGS,
+};
+enum {
+    MULTIPLY_WEIGHTS, /* the first row's panel */
+    MULTIPLY_ROWS,
+    MULTIPLY_BLOCKS, /* packed blocks in a row */
+    MULTIPLY_ACTIVATIONS,
+    MULTIPLY_SLICE_STRIDE,
+    MULTIPLY_TOKENS,
+    MULTIPLY_OUTPUT,
+    MULTIPLY_OUTPUT_STRIDE,
+    MULTIPLY_SCRATCH,
+    MULTIPLY_PREFETCH,
+    MULTIPLY_ARGS,
+};
+
+/* How integer codes meet integer activations. */
+typedef struct {
+    int flip;       /* xor with this gives the form that is multiplied */
+    bool is_signed; /* that form: int8, or else unsigned */
+    int centre;     /* subtracted from that form through each run's starting value */
+    int residue;    /* code - zero = that form - centre + residue; it joins the offset */
+    int run;        /* steps that add up in 16 bits */
+} code_plan;
+
+/* What follows from a problem and its knobs. Making one builds no IR. */
+typedef struct {
+    const packed_layout *layout;
+    matmul_knobs knobs;
+    int lanes, panels, tile_rows;
+    int chunks, groups; /* in a block, and in a chunk */
+    int slice_blocks;
+    bool integer;      /* activations */
+    bool block_scaled; /* integer sums span a block */
+    bool unpacked;
+    bool has_offset;
+    code_plan codes;
+    /* A chunk of one token, prepared: its 32 values, then if they are integers their scale, each
+     * run's starting value, and for the offsets each group's sum. */
+    int scale_at, starts_at, sums_at, chunk_bytes;
+    int token_bytes; /* in a slice */
+    /* A block of a tile's weights, unpacked: the header's vectors, then the codes'. */
+    int header_bytes, unpacked_chunk_bytes, unpacked_block_bytes;
+} matmul_plan;
+
+matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *target,
+                             const matmul_knobs *knobs);
+/* What one call of "multiply" needs, aligned for vectors. */
+int64_t matmul_scratch_bytes(const matmul_plan *plan, int64_t rows, int64_t tokens);
+
+void matmul_build(ir_builder *b, const matmul_plan *plan);

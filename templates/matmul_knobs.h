@@ -1,0 +1,74 @@
+/* The knobs of the CPU matmul template, and their space for one problem. */
+#pragma once
+
+#include "jit/target.h"
+#include "templates/layout.h"
+
+/* Raise this when the same knobs stop meaning the same speed: stored choices are keyed by it. */
+enum { MATMUL_REVISION = 1 };
+
+typedef enum {
+    KNOB_ACTIVATIONS,
+    KNOB_UNPACK,
+    KNOB_PANELS,      /* of rows, in a register tile */
+    KNOB_TOKENS,      /* in a register tile */
+    KNOB_DEPTH,       /* columns in a slice */
+    KNOB_PREFETCH,    /* bytes ahead in the weights; 0 for none */
+    KNOB_ROW_TILES,   /* that share a slice of activations */
+    KNOB_TOKEN_BLOCK, /* tokens that share a slice of weights */
+    KNOB_COUNT,
+} matmul_knob;
+
+enum {
+    ACTIVATIONS_FLOAT,
+    ACTIVATIONS_INT8,       /* a scale for each chunk */
+    ACTIVATIONS_INT8_BLOCK, /* a scale for each block of the format */
+};
+enum {
+    UNPACK_IN_LOOP,  /* weights are decoded in registers, for each tile of tokens */
+    UNPACK_TO_SLICE, /* once, into scratch memory */
+};
+enum { MAX_PANELS = 4, MAX_TILE_TOKENS = 8, MAX_KNOB_VALUES = 8, KNOBS_TEXT = 160 };
+
+typedef struct {
+    int value[KNOB_COUNT];
+} matmul_knobs;
+
+/* Token counts that share a kernel. Any kernel is right at any count. */
+typedef struct {
+    int first;   /* the bucket runs up to the next one's first */
+    int typical; /* the count at which it is timed */
+} token_bucket;
+enum { BUCKET_COUNT = 4 };
+extern const token_bucket token_buckets[BUCKET_COUNT];
+int bucket_of(int64_t tokens);
+
+typedef struct {
+    const packed_layout *layout;
+    const jit_target *target;
+    int bucket;
+    bool float_activations; /* only: the app allows no quantizing */
+} matmul_problem;
+
+/* The values of a knob that are worth trying, in order. Returns their count. */
+int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,
+                       int values[MAX_KNOB_VALUES]);
+/* Whether each value is among those, and they go together. */
+bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs);
+/* The untuned choice. It rounds activations no more coarsely than the error limit's model. */
+matmul_knobs matmul_default_knobs(const matmul_problem *problem);
+/* The plainest kernel, for when the default fails its check. */
+matmul_knobs matmul_simplest_knobs(const matmul_problem *problem);
+/* The same for all knobs that compile to the same code. */
+matmul_knobs matmul_code_knobs(const matmul_knobs *knobs);
+
+/* As "activations=int8 unpack=loop panels=2 ...". */
+void matmul_knobs_print(const matmul_knobs *knobs, char text[KNOBS_TEXT]);
+/* Overwrites the knobs that the text names. False on an unknown name or a malformed value. */
+bool matmul_knobs_parse(const char *text, matmul_knobs *knobs);
+
+/* Elements that share one activation scale in the default rounding model. */
+static inline int model_activation_block(const packed_layout *layout)
+{
+    return layout->elements == 256 ? 256 : CHUNK;
+}

@@ -1,0 +1,54 @@
+/* What the files of the matmul template share. */
+#pragma once
+
+#include "templates/matmul.h"
+
+/* The slice of one tile of rows that is being multiplied. */
+typedef struct {
+    ir_builder *b;
+    const matmul_plan *plan;
+    ir_val blocks;             /* in the slice */
+    ir_val packed[MAX_PANELS]; /* each panel's first block in it */
+    ir_val unpacked;           /* scratch for the decoded slice */
+    ir_val lead;               /* from a packed byte to the one to prefetch */
+} weight_slice;
+
+/* A place in a slice: the start of a block, or of a chunk in it. */
+typedef struct {
+    ir_val packed[MAX_PANELS]; /* in a chunk, the block's address moved on by whole chunks */
+    ir_val header;             /* decoded scales and offsets, as `header_slot` addresses them */
+    ir_val unpacked;           /* decoded codes */
+} weight_cursor;
+
+typedef enum { SLOT_SCALE, SLOT_OFFSET, SLOT_BLOCK_SCALE } header_part;
+
+/* matmul_weights.c */
+weight_cursor block_cursor(const weight_slice *s, ir_val block);
+/* Moves on by `index` runs of `elements`. */
+weight_cursor advance_cursor(const weight_slice *s, const weight_cursor *from, ir_val index,
+                             int elements);
+/* A scale is a float, or in a block-scaled plan an int16 twice. */
+ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_part part, int group,
+                       int panel);
+void decode_header(const weight_slice *s, const weight_cursor *block);
+void unpack_slice(const weight_slice *s);
+/* A step of integer codes or a column of floats, from wherever the plan keeps them. */
+ir_val load_weights(const weight_slice *s, const weight_cursor *at, int panel, int index);
+/* For the `index`th run of `elements` in a block. */
+void prefetch_weights(const weight_slice *s, const weight_cursor *block, ir_val index,
+                      int elements);
+
+/* matmul_tile.c: adds the slice's products with `tokens` tokens to sums[token][panel]. */
+void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val sums);
+
+/* matmul_prepare.c */
+void build_prepare(ir_builder *b, const matmul_plan *plan);
+
+/* matmul_nest.c */
+void copy_floats(ir_builder *b, ir_val to, ir_val from, ir_val count);
+
+/* The `index`th of the vectors that start at `base`. */
+static inline ir_address vector_at(const ir_builder *b, ir_val base, int index)
+{
+    return ir_at(base, (int64_t)index * b->target->vector_bytes);
+}

@@ -1,0 +1,147 @@
+/* Activations: from the app's floats to the records that the tile broadcasts from. */
+#include "templates/matmul_parts.h"
+
+enum { MAX_VECTORS = CHUNK / 4 };
+
+typedef struct {
+    ir_builder *b;
+    const matmul_plan *plan;
+    int vectors; /* in a chunk */
+    ir_val scale, inverse;
+} preparer;
+
+static void store_first(ir_builder *b, ir_val record, int offset, ir_val vector)
+{
+    ir_store(b, ir_at(record, offset), ir_lane(b, vector, 0));
+}
+
+/* Magnitudes compare as integers, which ranks a NaN highest: it then spoils this token's scale. */
+static void choose_scale(preparer *q, ir_val values, int chunks)
+{
+    ir_builder *b = q->b;
+    const ir_val largest = ir_var(b, ir_splat(b, IR_I32, 0));
+    const ir_val chunk =
+        ir_element(b, values, ir_repeat(b, ir_index(b, chunks)), ir_index(b, 4 * (int64_t)CHUNK));
+    for (int i = 0; i < q->vectors; i++) {
+        const ir_val bits = ir_load(b, ir_vector(b, IR_I32), vector_at(b, chunk, i));
+        const ir_val magnitude = ir_immediate(b, IR_AND, bits, INT32_MAX);
+        ir_set(b, largest, ir_apply2(b, PRIM_MAX, magnitude, ir_get(b, largest)));
+    }
+    ir_end(b);
+    const ir_val top = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest));
+    const ir_val divisor = ir_as(b, IR_F32, ir_apply2(b, PRIM_MAX, top, ir_floats(b, 0x1p-120f)));
+    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, 127), divisor);
+    q->scale = ir_binary(b, IR_MUL, ir_as(b, IR_F32, top), ir_floats(b, 1.0f / 127));
+}
+
+/* The codes of elements first to first + count, added lane by lane. */
+static ir_val add_codes(const preparer *q, const ir_val *codes, int first, int count)
+{
+    const int lanes = q->plan->lanes;
+    ir_val sum = {0};
+    for (int i = first / lanes; i < (first + count) / lanes; i++)
+        sum = ir_combine(q->b, IR_ADD, sum, codes[i]);
+    return sum;
+}
+
+/* -centre * the activations that each 16-bit half of a lane meets in a run. */
+static ir_val run_start(const preparer *q, ir_val sums)
+{
+    ir_builder *b = q->b;
+    ir_val factors[IR_MAX_LANES];
+    for (int i = 0; i < q->plan->lanes; i++)
+        factors[i] =
+            ir_const(b, ir_scalar(IR_I32), (int64_t)-q->plan->codes.centre * (i & 2 ? 65536 : 1));
+    const ir_val weighted = ir_binary(b, IR_MUL, sums, ir_from_lanes(b, factors, q->plan->lanes));
+    /* A negative low half has borrowed from the high one; this gives it back. */
+    const ir_val lifted = ir_immediate(b, IR_ADD, ir_apply1(b, PRIM_SUM_LANES, weighted), 0x8000);
+    return ir_immediate(b, IR_XOR, lifted, 0x8000);
+}
+
+static void quantize_chunk(const preparer *q, ir_val values, ir_val record)
+{
+    ir_builder *b = q->b;
+    const matmul_plan *p = q->plan;
+    ir_val codes[MAX_VECTORS] = {0};
+    for (int i = 0; i < q->vectors; i++) {
+        const ir_val value = ir_load(b, ir_vector(b, IR_F32), vector_at(b, values, i));
+        codes[i] = ir_apply1(b, PRIM_ROUND, ir_binary(b, IR_MUL, value, q->inverse));
+        ir_write(b, PRIM_STORE_I8, ir_at(record, (int64_t)i * p->lanes), codes[i]);
+    }
+    store_first(b, record, p->scale_at, q->scale);
+    const int run = p->codes.run * STEP, group = p->layout->group;
+    for (int i = 0; i < CHUNK / run && p->codes.centre; i++)
+        store_first(b, record, p->starts_at + 4 * i,
+                    run_start(q, add_codes(q, codes, i * run, run)));
+    for (int i = 0; i < p->groups && p->has_offset; i++) {
+        const ir_val sum = ir_apply1(b, PRIM_SUM_LANES, add_codes(q, codes, i * group, group));
+        store_first(b, record, p->sums_at + 4 * i,
+                    ir_binary(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, sum), q->scale));
+    }
+}
+
+static void prepare_block(preparer *q, ir_val values, ir_val records)
+{
+    ir_builder *b = q->b;
+    const matmul_plan *p = q->plan;
+    if (p->block_scaled)
+        choose_scale(q, values, p->chunks);
+    const ir_val index = ir_repeat(b, ir_index(b, p->chunks));
+    const ir_val chunk = ir_element(b, values, index, ir_index(b, 4 * (int64_t)CHUNK));
+    const ir_val record = ir_element(b, records, index, ir_index(b, p->chunk_bytes));
+    if (p->integer && !p->block_scaled)
+        choose_scale(q, chunk, 1);
+    if (p->integer)
+        quantize_chunk(q, chunk, record);
+    for (int i = 0; i < q->vectors && !p->integer; i++)
+        ir_store(b, vector_at(b, record, i),
+                 ir_load(b, ir_vector(b, IR_F32), vector_at(b, chunk, i)));
+    ir_end(b);
+}
+
+/* A row of a format with short blocks can end inside a chunk, which is then filled with zeros. */
+static ir_val whole_block(const preparer *q, ir_val values, ir_val remaining)
+{
+    ir_builder *b = q->b;
+    if (q->plan->layout->traits.format->elements >= CHUNK)
+        return values;
+    const ir_val source = ir_var(b, values);
+    const ir_val padded = ir_stack(b, 4 * (int64_t)CHUNK);
+    ir_if_less(b, remaining, ir_index(b, CHUNK));
+    for (int i = 0; i < q->vectors; i++)
+        ir_store(b, vector_at(b, padded, i), ir_floats(b, 0));
+    copy_floats(b, padded, values, remaining);
+    ir_set(b, source, padded);
+    ir_end(b);
+    return ir_get(b, source);
+}
+
+void build_prepare(ir_builder *b, const matmul_plan *plan)
+{
+    preparer q = {.b = b, .plan = plan, .vectors = CHUNK / plan->lanes};
+    const int64_t block = plan->layout->elements, slice = block * plan->slice_blocks;
+    ir_function(b, "prepare");
+    const ir_val input = ir_arg(b, IR_PTR, PREPARE_INPUT),
+                 stride = ir_arg(b, IR_I64, PREPARE_INPUT_STRIDE);
+    const ir_val cols = ir_arg(b, IR_I64, PREPARE_COLS), output = ir_arg(b, IR_PTR, PREPARE_OUTPUT);
+
+    const ir_val token = ir_repeat(b, ir_arg(b, IR_I64, PREPARE_TOKENS));
+    const ir_val row = ir_element(b, input, token, stride);
+    const ir_val slice_records =
+        ir_var(b, ir_element(b, output, token, ir_index(b, plan->token_bytes)));
+
+    const ir_val first = ir_for(b, ir_index(b, 0), cols, slice);
+    const ir_val records = ir_var(b, ir_get(b, slice_records));
+    const ir_val column =
+        ir_for(b, first, ir_min(b, ir_immediate(b, IR_ADD, first, slice), cols), block);
+    const ir_val values = ir_element(b, row, column, ir_index(b, 4));
+    const ir_val whole = whole_block(&q, values, ir_binary(b, IR_SUB, cols, column));
+    prepare_block(&q, whole, ir_get(b, records));
+    ir_advance(b, records, ir_index(b, (int64_t)plan->chunks * plan->chunk_bytes));
+    ir_end(b);
+    ir_advance(b, slice_records, ir_arg(b, IR_I64, PREPARE_SLICE_STRIDE));
+    ir_end(b);
+
+    ir_end(b);
+    ir_end(b);
+}

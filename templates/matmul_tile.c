@@ -1,0 +1,185 @@
+/* The register tile: a few panels of rows against a few tokens, over one slice of columns.
+ * Lanes are rows, so activations are broadcast and nothing is summed across lanes. */
+#include "templates/matmul_parts.h"
+
+enum { MAX_CELLS = MAX_TILE_TOKENS * MAX_PANELS, FLOAT_COLUMNS = 8 };
+
+/* A cell is one token with one panel; it has the index token * panels + panel. */
+typedef struct {
+    ir_builder *b;
+    const matmul_plan *plan;
+    const weight_slice *slice;
+    int tokens, cells;
+    weight_cursor at;        /* the current chunk */
+    ir_val activations;      /* the first token's part of it */
+    ir_val total[MAX_CELLS]; /* variables: float sums */
+} tile;
+
+static ir_val broadcast(const tile *t, int token, int offset)
+{
+    return ir_read(t->b, PRIM_BROADCAST,
+                   ir_at(t->activations, (int64_t)token * t->plan->token_bytes + offset));
+}
+
+static ir_val load_header(const tile *t, const weight_cursor *at, header_part part, int group,
+                          int panel)
+{
+    return ir_load(t->b, ir_vector(t->b, IR_F32), header_slot(t->slice, at, part, group, panel));
+}
+
+static void add_product(tile *t, int cell, ir_val x, ir_val y)
+{
+    ir_set(t->b, t->total[cell], ir_fma(t->b, x, y, ir_get(t->b, t->total[cell])));
+}
+
+/* The 16-bit sums of one run of steps. */
+static void sum_run(const tile *t, int first_step, ir_val *sums)
+{
+    ir_builder *b = t->b;
+    const matmul_plan *p = t->plan;
+    for (int step = first_step; step < first_step + p->codes.run; step++) {
+        ir_val codes[MAX_PANELS], magnitudes[MAX_PANELS];
+        for (int r = 0; r < p->panels; r++) {
+            magnitudes[r] = codes[r] = load_weights(t->slice, &t->at, r, step);
+            if (p->codes.is_signed)
+                magnitudes[r] = ir_apply2(b, PRIM_SIGN_I8, codes[r], codes[r]);
+        }
+        for (int token = 0, cell = 0; token < t->tokens; token++) {
+            const ir_val values = broadcast(t, token, step * STEP);
+            ir_val start = {0};
+            if (step == first_step && p->codes.centre)
+                start =
+                    ir_as(b, IR_I16, broadcast(t, token, p->starts_at + 4 * step / p->codes.run));
+            for (int r = 0; r < p->panels; r++, cell++) {
+                const ir_val factors =
+                    p->codes.is_signed ? ir_apply2(b, PRIM_SIGN_I8, values, codes[r]) : values;
+                const ir_val products = ir_apply2(b, PRIM_DOT2_U8, magnitudes[r], factors);
+                sums[cell] =
+                    ir_combine(b, IR_ADD, step == first_step ? start : sums[cell], products);
+            }
+        }
+    }
+}
+
+/* Adds one group to `wide`. The multiply that widens a run also applies an integer scale. */
+static void accumulate_group(const tile *t, int group, ir_val *wide)
+{
+    ir_builder *b = t->b;
+    const matmul_plan *p = t->plan;
+    const int steps = STEPS / p->groups;
+    for (int step = group * steps; step < (group + 1) * steps; step += p->codes.run) {
+        ir_val sums[MAX_CELLS] = {0};
+        sum_run(t, step, sums);
+        for (int r = 0; r < p->panels; r++) {
+            const ir_val scale = p->block_scaled ? load_header(t, &t->at, SLOT_SCALE, group, r)
+                                                 : ir_splat(b, IR_I16, 1);
+            for (int cell = r; cell < t->cells; cell += p->panels) {
+                const ir_val widened = ir_apply2(b, PRIM_DOT2_I16, sums[cell], scale);
+                if (p->block_scaled)
+                    ir_advance(b, wide[cell], widened);
+                else
+                    wide[cell] = ir_combine(b, IR_ADD, wide[cell], widened);
+            }
+        }
+    }
+}
+
+static void apply_scales(tile *t, const weight_cursor *at, header_part part, int group,
+                         const ir_val *wide)
+{
+    ir_builder *b = t->b;
+    for (int token = 0, cell = 0; token < t->tokens; token++) {
+        const ir_val token_scale = ir_as(b, IR_F32, broadcast(t, token, t->plan->scale_at));
+        for (int r = 0; r < t->plan->panels; r++, cell++) {
+            const ir_val scale =
+                ir_binary(b, IR_MUL, token_scale, load_header(t, at, part, group, r));
+            const ir_val sum = t->plan->block_scaled ? ir_get(b, wide[cell]) : wide[cell];
+            add_product(t, cell, ir_apply1(b, PRIM_TO_FLOAT, sum), scale);
+        }
+    }
+}
+
+static void apply_offsets(tile *t, int group)
+{
+    for (int token = 0, cell = 0; token < t->tokens; token++) {
+        const ir_val sum = broadcast(t, token, t->plan->sums_at + 4 * group);
+        for (int r = 0; r < t->plan->panels; r++, cell++)
+            add_product(t, cell, sum, load_header(t, &t->at, SLOT_OFFSET, group, r));
+    }
+}
+
+/* Opens the loop over a block's runs of `elements`. */
+static void open_runs(tile *t, const weight_cursor *block, ir_val activations, int elements)
+{
+    ir_builder *b = t->b;
+    const ir_val index = ir_repeat(b, ir_index(b, t->plan->layout->elements / elements));
+    t->at = advance_cursor(t->slice, block, index, elements);
+    t->activations =
+        ir_element(b, activations, index, ir_index(b, t->plan->chunk_bytes * elements / CHUNK));
+    prefetch_weights(t->slice, block, index, elements);
+}
+
+static void integer_block(tile *t, const weight_cursor *block, ir_val activations)
+{
+    ir_builder *b = t->b;
+    const matmul_plan *p = t->plan;
+    ir_val block_sums[MAX_CELLS] = {0}; /* variables */
+    if (!p->unpacked)
+        decode_header(t->slice, block);
+    for (int cell = 0; cell < t->cells && p->block_scaled; cell++)
+        block_sums[cell] = ir_var(b, ir_splat(b, IR_I32, 0));
+    open_runs(t, block, activations, CHUNK);
+    for (int group = 0; group < p->groups; group++) {
+        ir_val group_sums[MAX_CELLS] = {0};
+        accumulate_group(t, group, p->block_scaled ? block_sums : group_sums);
+        if (!p->block_scaled)
+            apply_scales(t, &t->at, SLOT_SCALE, group, group_sums);
+        if (p->has_offset)
+            apply_offsets(t, group);
+    }
+    ir_end(b);
+    t->activations = activations;
+    if (p->block_scaled)
+        apply_scales(t, block, SLOT_BLOCK_SCALE, 0, block_sums);
+}
+
+static void float_block(tile *t, const weight_cursor *block, ir_val activations)
+{
+    open_runs(t, block, activations, FLOAT_COLUMNS);
+    for (int column = 0; column < FLOAT_COLUMNS; column++) {
+        ir_val weights[MAX_PANELS];
+        for (int r = 0; r < t->plan->panels; r++)
+            weights[r] = load_weights(t->slice, &t->at, r, column);
+        for (int token = 0, cell = 0; token < t->tokens; token++) {
+            const ir_val value = broadcast(t, token, 4 * column);
+            for (int r = 0; r < t->plan->panels; r++, cell++)
+                add_product(t, cell, value, weights[r]);
+        }
+    }
+    ir_end(t->b);
+}
+
+void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val sums)
+{
+    ir_builder *b = s->b;
+    const matmul_plan *p = s->plan;
+    tile t = {.b = b, .plan = p, .slice = s, .tokens = tokens, .cells = tokens * p->panels};
+    for (int cell = 0; cell < t.cells; cell++)
+        t.total[cell] = ir_var(b, ir_floats(b, 0));
+
+    const ir_val index = ir_repeat(b, s->blocks);
+    const weight_cursor block = block_cursor(s, index);
+    const ir_val values =
+        ir_element(b, activations, index, ir_index(b, (int64_t)p->chunks * p->chunk_bytes));
+    if (p->integer)
+        integer_block(&t, &block, values);
+    else
+        float_block(&t, &block, values);
+    ir_end(b);
+
+    for (int cell = 0; cell < t.cells; cell++) {
+        const ir_val before = ir_load(b, ir_vector(b, IR_F32), vector_at(b, sums, cell));
+        ir_store(b, vector_at(b, sums, cell),
+                 ir_binary(b, IR_ADD, before, ir_get(b, t.total[cell])));
+    }
+}

@@ -1,0 +1,155 @@
+/* Both directions are one bit permutation: each word written is an or of shifted and masked words
+ * read, for all rows of a panel at once. */
+#include "templates/pack.h"
+
+#include <stdlib.h>
+
+enum { MAX_BITS = 8 * FORMAT_MAX_BYTES };
+
+typedef struct {
+    ir_builder *b;
+    const packed_layout *layout;
+    int lanes;
+    bool packing;
+    ir_val rows[IR_MAX_LANES], panel; /* at the current block */
+    int origins[MAX_BITS];            /* for each bit written, the bit read, or -1 */
+    ir_val loaded[FORMAT_MAX_BYTES];  /* the words read so far, by offset */
+} mover;
+
+ir_val load_word(ir_builder *b, ir_address at, int word_bytes)
+{
+    if (word_bytes == 4)
+        return ir_load(b, ir_vector(b, IR_U32), at);
+    return ir_read(b, word_bytes == 2 ? PRIM_LOAD_U16 : PRIM_LOAD_U8, at);
+}
+
+ir_val shift_bits(ir_builder *b, ir_val x, int distance)
+{
+    return ir_immediate(b, distance > 0 ? IR_SHL : IR_SHR, x, abs(distance));
+}
+
+/* The file is moved in 4-byte words. The last overlaps its neighbour to stay inside the block. */
+static int file_word(const mover *m, int byte)
+{
+    return (int)min_i64(byte & ~3, m->layout->file_bytes - 4);
+}
+
+static int word_holding(const mover *m, int bit)
+{
+    if (m->packing)
+        return file_word(m, bit / 8);
+    int offset = bit / 8;
+    while (!m->layout->word_bytes[offset])
+        offset--;
+    return offset;
+}
+
+static ir_address in_panel(const mover *m, int offset)
+{
+    return ir_at(m->panel, (int64_t)offset * m->lanes);
+}
+
+static ir_val read_word(mover *m, int offset)
+{
+    if (m->loaded[offset].id)
+        return m->loaded[offset];
+    if (!m->packing)
+        return m->loaded[offset] =
+                   load_word(m->b, in_panel(m, offset), m->layout->word_bytes[offset]);
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < m->lanes; i++)
+        lanes[i] = ir_load(m->b, ir_scalar(IR_U32), ir_at(m->rows[i], offset));
+    return m->loaded[offset] = ir_from_lanes(m->b, lanes, m->lanes);
+}
+
+/* Bits that come from the same word and move the same distance travel together. */
+static ir_val assemble_word(mover *m, int offset, int bytes)
+{
+    const int *origin = &m->origins[8 * (ptrdiff_t)offset];
+    ir_val word = {0};
+    uint32_t done = 0;
+    for (int bit = 0; bit < 8 * bytes; bit++) {
+        if (origin[bit] < 0 || done >> bit & 1)
+            continue;
+        const int source = word_holding(m, origin[bit]);
+        uint32_t mask = 0;
+        for (int other = bit; other < 8 * bytes; other++)
+            if (origin[other] - other == origin[bit] - bit &&
+                word_holding(m, origin[other]) == source)
+                mask |= 1u << other;
+        const ir_val moved =
+            shift_bits(m->b, read_word(m, source), bit - (origin[bit] - 8 * source));
+        word = ir_combine(m->b, IR_OR, word, ir_immediate(m->b, IR_AND, moved, mask));
+        done |= mask;
+    }
+    return word.id ? word : ir_splat(m->b, IR_U32, 0);
+}
+
+static void pack_block(mover *m)
+{
+    ir_builder *b = m->b;
+    for (int offset = 0, bytes; offset < m->layout->bytes; offset += bytes) {
+        bytes = m->layout->word_bytes[offset];
+        const ir_val word = assemble_word(m, offset, bytes);
+        if (bytes == 4) {
+            ir_store(b, in_panel(m, offset), word);
+        } else {
+            const ir_val on_top = ir_as(b, IR_I32, shift_bits(b, word, 32 - 8 * bytes));
+            ir_write(b, bytes == 2 ? PRIM_STORE_I16 : PRIM_STORE_I8, in_panel(m, offset),
+                     shift_bits(b, on_top, 8 * bytes - 32));
+        }
+    }
+}
+
+static void unpack_block(mover *m)
+{
+    for (int byte = 0; byte < m->layout->file_bytes; byte += 4) {
+        const int offset = file_word(m, byte);
+        const ir_val word = assemble_word(m, offset, 4);
+        for (int i = 0; i < m->lanes; i++)
+            ir_store(m->b, ir_at(m->rows[i], offset), ir_lane(m->b, word, i));
+    }
+}
+
+static void build_function(mover *m)
+{
+    ir_builder *b = m->b;
+    ir_function(b, m->packing ? "pack" : "unpack");
+    const ir_val file = ir_arg(b, IR_PTR, PACK_FILE), row_bytes = ir_arg(b, IR_I64, PACK_ROW_BYTES);
+    const ir_val panel = ir_arg(b, IR_PTR, PACK_PANEL);
+    const ir_val block = ir_repeat(b, ir_arg(b, IR_I64, PACK_BLOCKS));
+    m->panel = ir_element(b, panel, block, ir_index(b, (int64_t)m->layout->bytes * m->lanes));
+    m->rows[0] = ir_element(b, file, block, ir_index(b, m->layout->file_bytes));
+    for (int i = 1; i < m->lanes; i++)
+        m->rows[i] = ir_binary(b, IR_ADD, m->rows[i - 1], row_bytes);
+    if (m->packing)
+        pack_block(m);
+    else
+        unpack_block(m);
+    ir_end(b);
+    ir_end(b);
+}
+
+void pack_build(ir_builder *b, const packed_layout *layout)
+{
+    mover *both = calloc(2, sizeof *both);
+    if (!both) {
+        ir_fail(b, "out of memory");
+        return;
+    }
+    mover *packer = &both[0], *unpacker = &both[1];
+    layout_origins(layout, packer->origins);
+    for (int bit = 0; bit < MAX_BITS; bit++)
+        unpacker->origins[bit] = -1;
+    for (int bit = 0; bit < 8 * layout->bytes; bit++)
+        if (packer->origins[bit] >= 0)
+            unpacker->origins[packer->origins[bit]] = bit;
+    for (mover *m = both; m < both + 2; m++) {
+        m->b = b;
+        m->layout = layout;
+        m->lanes = ir_vector(b, IR_U32).lanes;
+        m->packing = m == packer;
+        build_function(m);
+    }
+    free(both);
+}

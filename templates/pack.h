@@ -1,0 +1,16 @@
+/* The packer: moves one panel's bits between the file's layout and the packed one. */
+#pragma once
+
+#include "jit/ir.h"
+#include "templates/layout.h"
+
+/* The arguments of both functions, "pack" and "unpack". They take a whole panel of rows. Unpacking
+ * gives zeros for bits of the file that no field reads. */
+enum { PACK_FILE, PACK_ROW_BYTES, PACK_PANEL, PACK_BLOCKS, PACK_ARGS };
+
+void pack_build(ir_builder *b, const packed_layout *layout);
+
+/* One word of each row of a packed block, zero-extended. */
+ir_val load_word(ir_builder *b, ir_address at, int word_bytes);
+/* Moves bits up by `distance`, or down if it is negative. */
+ir_val shift_bits(ir_builder *b, ir_val x, int distance);
