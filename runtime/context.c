@@ -1,0 +1,161 @@
+#include "runtime/context.h"
+
+#include <locale.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/kernels.h"
+
+static const double first_run_budget = 10;
+
+void context_enter(bsk_context *context)
+{
+    pthread_mutex_lock(&context->lock);
+}
+
+bsk_status context_leave(bsk_context *context, bsk_status status)
+{
+    worker_stop(&context->worker);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+void context_log(const bsk_context *context, bsk_log_level level, const char *format, ...)
+{
+    if (!context->params.log)
+        return;
+    char message[2 * PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    context->params.log(context->params.user, level, message);
+}
+
+bsk_status resolve_budget(double given, double otherwise, double *seconds)
+{
+    if (!isfinite(given) || (given < 0 && given != BSK_NO_SEARCH))
+        return FAIL(BSK_INVALID, "a budget of %g is not a number of seconds", given);
+    *seconds = given == 0 ? otherwise : fmax(given, 0);
+    return BSK_OK;
+}
+
+/* NULL for an empty variable too. */
+static const char *variable(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static bsk_status default_budget(double *seconds)
+{
+    const char *text = variable("BESPOKE_BUDGET");
+    *seconds = first_run_budget;
+    if (!text)
+        return BSK_OK;
+    char *rest;
+    locale_t neutral = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    *seconds = strtod_l(text, &rest, neutral);
+    freelocale(neutral);
+    if (rest == text || rest[strspn(rest, " \t\r\n")] || !isfinite(*seconds) || *seconds < 0)
+        return FAIL(BSK_INVALID,
+                    "BESPOKE_BUDGET is '%s', not a number of seconds such as 10 or 0.5", text);
+    return BSK_OK;
+}
+
+static void warn_of_cache(void *context, const char *message)
+{
+    context_log(context, BSK_LOG_WARNING, "%s", message);
+}
+
+static bsk_status open_cache(bsk_context *context, const char *folder)
+{
+    char path[PATH_MAX];
+    const char *xdg = variable("XDG_CACHE_HOME"), *home = variable("HOME");
+    if (xdg && xdg[0] != '/') /* the XDG specification says to ignore a relative one */
+        xdg = NULL;
+    if (!folder || !*folder)
+        folder = variable("BESPOKE_CACHE");
+    if (!folder && (xdg || home)) {
+        snprintf(path, sizeof path, "%s%s/bespoke", xdg ? xdg : home, xdg ? "" : "/.cache");
+        folder = path;
+    }
+    context->cache = cache_open(folder, warn_of_cache, context);
+    return context->cache ? BSK_OK : OUT_OF_MEMORY();
+}
+
+const char *bsk_device_name(int index)
+{
+    return index == 0 ? "cpu" : NULL;
+}
+
+static bsk_status set_up(bsk_context *context)
+{
+    bsk_context_params *params = &context->params;
+    if (params->device && strcasecmp(params->device, "cpu") != 0 &&
+        strcasecmp(params->device, "cpu:0") != 0)
+        return FAIL(BSK_UNSUPPORTED, "no device '%s': this version has only 'cpu'", params->device);
+    if (params->threads < 0 || params->threads > BSK_MAX_THREADS)
+        return FAIL(BSK_INVALID, "%d threads: the range is 1 to %d", params->threads,
+                    BSK_MAX_THREADS);
+    double otherwise;
+    bsk_status status;
+    if ((status = default_budget(&otherwise)) ||
+        (status = resolve_budget(params->budget, otherwise, &params->budget)) ||
+        (status = cpu_detect(&context->cpu)))
+        return status;
+    context->budget_left = params->budget;
+    if (!params->threads)
+        params->threads = context->cpu.cores;
+    snprintf(context->device_key, sizeof context->device_key, "%s; %s", context->cpu.model,
+             context->cpu.target->name);
+    status = pool_create(params->threads, &context->pool);
+    return status ? status : open_cache(context, params->cache);
+}
+
+bsk_status bsk_context_create(const bsk_context_params *params, bsk_context **context)
+{
+    REQUIRE(context);
+    bsk_context *made = *context = calloc(1, sizeof *made);
+    if (!made)
+        return OUT_OF_MEMORY();
+    pthread_mutex_init(&made->lock, NULL);
+    if (params)
+        made->params = *params;
+    const bsk_status status = set_up(made);
+    if (status) {
+        bsk_context_destroy(made);
+        *context = NULL;
+    }
+    return status;
+}
+
+void bsk_context_destroy(bsk_context *context)
+{
+    if (!context)
+        return;
+    pool_destroy(context->pool);
+    free_kernels(context);
+    free_registry(context);
+    workspace_release(&context->space);
+    cache_close(context->cache);
+    pthread_mutex_destroy(&context->lock);
+    free(context);
+}
+
+bsk_status bsk_device_describe(bsk_context *context, bsk_device_info *info)
+{
+    REQUIRE(context);
+    REQUIRE(info);
+    context_enter(context);
+    *info = (bsk_device_info){.name = "cpu",
+                              .threads = context->params.threads,
+                              .compiled = context->compiled,
+                              .measured = context->measured};
+    snprintf(info->model, sizeof info->model, "%s", context->cpu.model);
+    snprintf(info->target, sizeof info->target, "%s", context->cpu.target->name);
+    return context_leave(context, BSK_OK);
+}

@@ -1,0 +1,63 @@
+/* The context, and the formats and shapes that it knows. Everything here needs its lock. */
+#pragma once
+
+#include <pthread.h>
+
+#include "cache/cache.h"
+#include "runtime/cpu.h"
+#include "runtime/launch.h"
+#include "runtime/worker_client.h"
+
+typedef struct format_entry {
+    struct format_entry *next;
+    const char *text;
+    weight_format *format;
+    packed_layout layout;
+} format_entry;
+
+/* What all weights of one format and size share. */
+typedef struct shape_entry {
+    struct shape_entry *next;
+    const format_entry *format;
+    int64_t rows, cols;
+    int64_t live_weights;
+    bool ready;
+    matmul_kernel kernels[BUCKET_COUNT];
+} shape_entry;
+
+struct bsk_context {
+    pthread_mutex_t lock;
+    bsk_context_params params; /* with the defaults filled in; its strings are not kept */
+    cpu_info cpu;
+    char device_key[192]; /* the model and the target */
+    thread_pool *pool;
+    tuning_cache *cache;
+    worker_client worker;
+    format_entry *formats;
+    shape_entry *shapes;
+    struct kernel_entry *kernels;
+    weight_heap heap;
+    matmul_workspace space;
+    double budget_left;
+    int64_t compiled, measured;
+};
+
+void context_enter(bsk_context *context);
+/* Ends the worker, so that no process or memory lingers between calls. Returns `status`. */
+bsk_status context_leave(bsk_context *context, bsk_status status);
+__attribute__((format(printf, 3, 4))) void
+context_log(const bsk_context *context, bsk_log_level level, const char *format, ...);
+/* Seconds from a budget parameter, in which 0 means `otherwise`. */
+bsk_status resolve_budget(double given, double otherwise, double *seconds);
+
+/* registry.c */
+bsk_status find_format(bsk_context *context, const char *name, const format_entry **entry);
+/* Checks the shape, and adds it if it is new. */
+bsk_status find_shape(bsk_context *context, const bsk_shape *shape, shape_entry **entry);
+void free_registry(bsk_context *context);
+
+#define REQUIRE(pointer)                                                                           \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return FAIL(BSK_INVALID, "%s: %s is NULL", __func__, #pointer);                        \
+    } while (0)

@@ -1,0 +1,144 @@
+/* Looking at a device and its kernels, without choosing any. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/problem.h"
+#include "tuner/tuner.h"
+
+enum { BENCH_SAMPLES = 31, FEWEST_BENCH_SAMPLES = 5 };
+static const double bench_effort = 4e9, bench_seconds = 0.3;
+
+/* For jobs that compile their own probes. */
+static bsk_status run_probes(bsk_context *context, worker_job job, worker_reply *reply)
+{
+    kernel_binary probes = {0};
+    const bsk_status status =
+        ask_worker(context, (worker_request){.job = job}, NULL, &probes, WORKER_PATIENCE, reply);
+    free(probes.bytes);
+    return status;
+}
+
+bsk_status bsk_device_compiler(bsk_context *context, char *name, size_t size)
+{
+    REQUIRE(context);
+    REQUIRE(name);
+    worker_reply reply;
+    context_enter(context);
+    const bsk_status status = run_probes(context, JOB_COMPILER, &reply);
+    snprintf(name, size, "%s", status ? "" : reply.message);
+    return context_leave(context, status);
+}
+
+bsk_status bsk_measure_ceilings(bsk_context *context, bsk_ceilings *ceilings)
+{
+    REQUIRE(context);
+    REQUIRE(ceilings);
+    worker_reply reply;
+    context_enter(context);
+    const bsk_status status = run_probes(context, JOB_CEILINGS, &reply);
+    *ceilings = reply.ceilings;
+    return context_leave(context, status);
+}
+
+bsk_status known_ceilings(bsk_context *context, bool may_measure, stored_ceilings *ceilings)
+{
+    if (cache_find_ceilings(context->cache, context->device_key, context->params.threads, ceilings))
+        return BSK_OK;
+    worker_reply reply = {0};
+    const bsk_status status = may_measure ? run_probes(context, JOB_CEILINGS, &reply) : BSK_OK;
+    *ceilings = (stored_ceilings){reply.ceilings.read_bytes, reply.ceilings.integer_products,
+                                  reply.ceilings.float_products};
+    if (may_measure && !status)
+        cache_store_ceilings(context->cache, context->device_key, context->params.threads,
+                             ceilings);
+    return status;
+}
+
+static bsk_status find_problem(bsk_context *context, const bsk_shape *shape, int64_t tokens,
+                               tuning_problem *problem)
+{
+    shape_entry *entry;
+    if (tokens < 1)
+        return FAIL(BSK_INVALID, "%lld tokens: there must be at least one", (long long)tokens);
+    const bsk_status status = find_shape(context, shape, &entry);
+    if (!status)
+        *problem = problem_look_up(context, entry, bucket_of(tokens), max_i64(shape->count, 1));
+    return status;
+}
+
+static bsk_status bench(bsk_context *context, const bsk_shape *shape, int64_t tokens,
+                        bsk_result *result)
+{
+    tuning_problem problem;
+    kernel_entry *kernel;
+    stored_ceilings ceilings;
+    bsk_status status;
+    if ((status = find_problem(context, shape, tokens, &problem)) ||
+        (status = problem_kernel(context, &problem, &kernel)) ||
+        (status = kernel_adopt(context, kernel)) ||
+        (status = known_ceilings(context, true, &ceilings)))
+        return status;
+    double samples[BENCH_SAMPLES];
+    int count = 0;
+    for (double spent = 0;
+         count < FEWEST_BENCH_SAMPLES || (count < BENCH_SAMPLES && spent < bench_seconds);
+         count++) {
+        worker_reply reply;
+        if ((status = problem_time(context, &problem, &problem.knobs, tokens, bench_effort,
+                                   WORKER_PATIENCE, &reply)))
+            return status;
+        spent += samples[count] = reply.seconds;
+    }
+    context->measured++;
+    *result = problem_result(&problem, tokens, &ceilings);
+    result->seconds = tuner_median(samples, count);
+    result->default_seconds = 0;
+    result->error = kernel->error;
+    return BSK_OK;
+}
+
+bsk_status bsk_bench(bsk_context *context, const bsk_shape *shape, int64_t tokens,
+                     bsk_result *result)
+{
+    REQUIRE(context);
+    REQUIRE(shape);
+    REQUIRE(result);
+    context_enter(context);
+    return context_leave(context, bench(context, shape, tokens, result));
+}
+
+/* No fallback here: the caller wants to know about these very knobs. */
+static bsk_status check(bsk_context *context, const bsk_shape *shape, int64_t tokens,
+                        bsk_result *result)
+{
+    tuning_problem problem;
+    bsk_status status = find_problem(context, shape, tokens, &problem);
+    if (status)
+        return status;
+    const format_entry *format = problem.shape->format;
+    kernel_entry *packer, *kernel;
+    worker_reply reply;
+    *result = problem_result(&problem, tokens, &(stored_ceilings){0});
+    if ((status = packer_ready(context, format, &packer)) ||
+        (status = ask_worker(context, (worker_request){.job = JOB_PACKER}, format, &packer->binary,
+                             WORKER_PATIENCE, &reply)) ||
+        (status = kernel_obtain(context, format, &problem.knobs, WORKER_PATIENCE, &kernel)))
+        return status;
+    status = ask_worker(context, (worker_request){.job = JOB_MATMUL, .knobs = problem.knobs},
+                        format, &kernel->binary, WORKER_PATIENCE, &reply);
+    result->error = reply.error;
+    result->error_limit = reply.error_limit;
+    return status ? status : kernel_adopt(context, kernel);
+}
+
+bsk_status bsk_check(bsk_context *context, const bsk_shape *shape, int64_t tokens,
+                     bsk_result *result)
+{
+    REQUIRE(context);
+    REQUIRE(shape);
+    REQUIRE(result);
+    *result = (bsk_result){.shape = *shape, .tokens = tokens};
+    context_enter(context);
+    return context_leave(context, check(context, shape, tokens, result));
+}

@@ -1,0 +1,80 @@
+#include <stdatomic.h>
+#include <string.h>
+
+#include "runtime/launch.h"
+#include "templates/pack.h"
+
+enum { BYTES_A_TURN = 1 << 21 }; /* a huge page: two threads would both clear one they share */
+
+typedef struct {
+    const packed_matrix *matrix;
+    kernel_function *move;
+    const uint8_t *source; /* the file's bytes when packing */
+    uint8_t *destination;  /* the file's bytes when unpacking */
+    atomic_int_fast64_t next;
+} pack_work;
+
+static void move_blocks(const pack_work *w, const uint8_t *file, int64_t row_bytes,
+                        const uint8_t *packed, int64_t blocks)
+{
+    w->move((kernel_arg[PACK_ARGS]){[PACK_FILE].pointer = file,
+                                    [PACK_ROW_BYTES].number = row_bytes,
+                                    [PACK_PANEL].pointer = packed,
+                                    [PACK_BLOCKS].number = blocks});
+}
+
+/* A block that lacks rows or columns goes through a whole one, filled with zeros. */
+static void move_ragged_block(const pack_work *w, int64_t offset, int64_t row_bytes, int64_t rows,
+                              int64_t bytes, const uint8_t *packed)
+{
+    uint8_t whole[IR_MAX_LANES / 4 * FORMAT_MAX_BYTES];
+    const int64_t stride = w->matrix->layout->file_bytes;
+    memset(whole, 0, (size_t)(stride * w->matrix->lanes));
+    for (int64_t row = 0; w->source && row < rows; row++)
+        memcpy(whole + row * stride, w->source + offset + row * row_bytes, (size_t)bytes);
+    move_blocks(w, whole, stride, packed, 1);
+    for (int64_t row = 0; w->destination && row < rows; row++)
+        memcpy(w->destination + offset + row * row_bytes, whole + row * stride, (size_t)bytes);
+}
+
+static void move_panel(const pack_work *w, int64_t panel)
+{
+    const packed_matrix *m = w->matrix;
+    const int64_t row_bytes = format_row_bytes(m->layout->traits.format, m->cols);
+    const int64_t rows = min_i64(m->rows - panel * m->lanes, m->lanes),
+                  offset = panel * m->lanes * row_bytes;
+    const int64_t whole = rows == m->lanes ? m->cols / m->layout->elements : 0,
+                  block = m->layout->file_bytes;
+    const uint8_t *packed = m->bytes + panel * matrix_panel_bytes(m);
+    move_blocks(w, (w->source ? w->source : w->destination) + offset, row_bytes, packed, whole);
+    for (int64_t i = whole; i * block < row_bytes; i++)
+        move_ragged_block(w, offset + i * block, row_bytes, rows,
+                          min_i64(row_bytes - i * block, block),
+                          packed + i * m->layout->bytes * m->lanes);
+}
+
+static void move_panels(void *work, int thread)
+{
+    pack_work *w = work;
+    const int64_t panels = ceil_div(w->matrix->rows, w->matrix->lanes);
+    const int64_t turn = ceil_div(BYTES_A_TURN, matrix_panel_bytes(w->matrix));
+    for (int64_t first; (first = atomic_fetch_add(&w->next, turn)) < panels;)
+        for (int64_t panel = first; panel < min_i64(first + turn, panels); panel++)
+            move_panel(w, panel);
+}
+
+void launch_pack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
+                 const void *file)
+{
+    pool_run(
+        pool, move_panels,
+        &(pack_work){.matrix = matrix, .move = module_function(packer, "pack"), .source = file});
+}
+
+void launch_unpack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
+                   void *file)
+{
+    pool_run(pool, move_panels,
+             &(pack_work){
+                 .matrix = matrix, .move = module_function(packer, "unpack"), .destination = file});
+}

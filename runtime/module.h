@@ -1,0 +1,29 @@
+/* Compiled code, loaded from memory: no folder has to allow execution. */
+#pragma once
+
+#include "runtime/base.h"
+
+typedef union {
+    int64_t number;
+    const void *pointer;
+} kernel_arg;
+
+typedef void kernel_function(const kernel_arg *arguments);
+
+typedef struct {
+    void *bytes; /* from malloc */
+    size_t size;
+} kernel_binary;
+
+typedef struct {
+    void *handle; /* NULL when nothing is loaded */
+    int file;
+} code_module;
+
+/* A file in memory, and a path by which this process can open it. Returns -1 on failure. */
+enum { MEMORY_PATH = 32 };
+int memory_file(char path[MEMORY_PATH]);
+
+bsk_status module_load(const kernel_binary *binary, code_module *module);
+kernel_function *module_function(const code_module *module, const char *name);
+void module_unload(code_module *module);

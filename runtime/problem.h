@@ -1,0 +1,40 @@
+/* A problem is one shape in one bucket of token counts. Its choice is the knobs that serve it. */
+#pragma once
+
+#include "runtime/kernels.h"
+
+typedef enum {
+    CHOICE_DEFAULT,
+    CHOICE_NEAREST,       /* tuned for another shape */
+    CHOICE_OTHER_THREADS, /* tuned for this shape, with another thread count */
+    CHOICE_OWN,
+} choice_source;
+
+typedef struct {
+    shape_entry *shape;
+    int bucket;
+    int64_t count; /* of matrices with this shape */
+    matmul_problem space;
+    matmul_knobs knobs;
+    choice_source source;
+    stored_choice record; /* its figures are zero unless the choice is its own */
+    bool settled;
+} tuning_problem;
+
+/* With the best choice that the cache has for it now. */
+tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int bucket, int64_t count);
+/* A checked kernel for its knobs. If there is none, the knobs become the default's, then the
+ * simplest. */
+bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_entry **kernel);
+/* Makes its choice the one that the shape runs, now and in later processes. */
+bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool overwrite);
+
+/* One sample of a kernel's seconds on this problem's shape. `effort` is as in worker_request. */
+bsk_status problem_time(bsk_context *context, const tuning_problem *problem,
+                        const matmul_knobs *knobs, int64_t tokens, double effort, double patience,
+                        worker_reply *reply);
+
+/* From tuning.db, else measured if `may_measure`, else zeros. */
+bsk_status known_ceilings(bsk_context *context, bool may_measure, stored_ceilings *ceilings);
+bsk_result problem_result(const tuning_problem *problem, int64_t tokens,
+                          const stored_ceilings *ceilings);

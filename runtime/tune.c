@@ -1,0 +1,239 @@
+/* Spending a budget over many problems, for bsk_tune and for an app's first run. */
+#include "runtime/tune.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "runtime/search.h"
+
+static const double tune_budget = 60;
+static const double usable_share = 0.94;   /* of a budget: the last candidate and finals run over */
+static const double least_for_a_group = 1; /* seconds */
+
+typedef struct {
+    tuning_problem *problems;
+    tuning_problem **open; /* those that want a search */
+    int count, open_count;
+} problem_list;
+
+/* The open problems of one format and bucket. */
+typedef struct {
+    tuning_problem **members;
+    int count;
+    double claim; /* on the budget */
+} problem_group;
+
+static bsk_status list_allocate(problem_list *list, size_t shapes)
+{
+    *list = (problem_list){.problems = calloc(shapes * BUCKET_COUNT + 1, sizeof(tuning_problem)),
+                           .open = calloc(shapes * BUCKET_COUNT + 1, sizeof(tuning_problem *))};
+    return list->problems && list->open ? BSK_OK : OUT_OF_MEMORY();
+}
+
+static void list_free(problem_list *list)
+{
+    free(list->problems);
+    free(list->open);
+}
+
+static void list_add(bsk_context *context, problem_list *list, shape_entry *shape, int64_t count)
+{
+    bool known = false;
+    for (tuning_problem *p = list->problems; p < list->problems + list->count; p++) {
+        known |= p->shape == shape;
+        p->count += p->shape == shape ? count : 0;
+    }
+    for (int bucket = 0; bucket < BUCKET_COUNT && !known; bucket++)
+        list->problems[list->count++] = problem_look_up(context, shape, bucket, count);
+}
+
+static double weight_of(const tuning_problem *p)
+{
+    return (double)p->count * (double)p->shape->rows * (double)p->shape->cols;
+}
+
+static int compare(double x, double y)
+{
+    return (x > y) - (x < y);
+}
+
+static int compare_groups(const tuning_problem *x, const tuning_problem *y)
+{
+    const uint64_t first = x->shape->format->format->hash, second = y->shape->format->format->hash;
+    return first != second ? (first < second ? -1 : 1) : x->bucket - y->bucket;
+}
+
+static int by_group_then_weight(const void *x, const void *y)
+{
+    const tuning_problem *first = *(tuning_problem *const *)x,
+                         *second = *(tuning_problem *const *)y;
+    const int order = compare_groups(first, second);
+    return order ? order : compare(weight_of(second), weight_of(first));
+}
+
+static int by_claim(const void *x, const void *y)
+{
+    return compare(((const problem_group *)y)->claim, ((const problem_group *)x)->claim);
+}
+
+/* Gains from searching flatten out, so claims grow with the root of the work. Generation and
+ * prompts, the first and the last bucket, are where most time goes. */
+static int form_groups(problem_list *list, problem_group *groups)
+{
+    qsort(list->open, (size_t)list->open_count, sizeof(tuning_problem *), by_group_then_weight);
+    int count = 0;
+    for (int i = 0; i < list->open_count; i++) {
+        if (i == 0 || compare_groups(list->open[i - 1], list->open[i]))
+            groups[count++] = (problem_group){.members = &list->open[i]};
+        const int bucket = list->open[i]->bucket;
+        problem_group *group = &groups[count - 1];
+        group->count++;
+        group->claim =
+            hypot(group->claim, sqrt(weight_of(list->open[i]) * (bucket == BUCKET_COUNT - 1 ? 4
+                                                                 : bucket == 0              ? 1.5
+                                                                                            : 1)));
+    }
+    qsort(groups, (size_t)count, sizeof *groups, by_claim);
+    return count;
+}
+
+static bsk_status search_open(tuning_run *run, problem_list *list)
+{
+    problem_group *groups = calloc((size_t)list->open_count + 1, sizeof *groups);
+    if (!groups)
+        return OUT_OF_MEMORY();
+    const int count = form_groups(list, groups);
+    const double end = run->start + usable_share * run->budget;
+    double claims = 0;
+    for (int i = 0; i < count; i++)
+        claims += groups[i].claim;
+    bsk_status status = BSK_OK;
+    for (int i = 0; i < count && !status && !run->cancelled && seconds_now() < end; i++) {
+        const double share =
+            fmax((end - seconds_now()) * groups[i].claim / claims, least_for_a_group);
+        status =
+            search_group(run, groups[i].members, groups[i].count, fmin(seconds_now() + share, end));
+        claims -= groups[i].claim;
+    }
+    free(groups);
+    return status;
+}
+
+/* Problems that got no search keep their choice or take the nearest, stored with `effort`. */
+static bsk_status settle_the_rest(tuning_run *run, problem_list *list, double effort)
+{
+    bsk_status status = BSK_OK;
+    for (tuning_problem *p = list->problems; p < list->problems + list->count && !status; p++) {
+        if (p->settled || !run_goes_on(run, p))
+            continue;
+        if (p->source != CHOICE_OWN)
+            *p = problem_look_up(run->context, p->shape, p->bucket, p->count);
+        p->record.effort = fmax(p->record.effort, effort);
+        status = problem_settle(run->context, p, false);
+    }
+    if (!status && run->cancelled)
+        return FAIL(BSK_CANCELLED, "tuning was stopped");
+    for (int i = 0; i < list->count && !status; i++)
+        list->problems[i].shape->ready = true;
+    return status;
+}
+
+bsk_status prepare_shapes(bsk_context *context)
+{
+    size_t shapes = 0;
+    for (const shape_entry *shape = context->shapes; shape; shape = shape->next)
+        shapes++;
+    problem_list list;
+    bsk_status status = list_allocate(&list, shapes);
+    for (shape_entry *shape = context->shapes; shape && !status; shape = shape->next)
+        if (shape->live_weights && !shape->ready)
+            list_add(context, &list, shape, shape->live_weights);
+    for (int i = 0; i < list.count && context->budget_left > 0; i++)
+        if (list.problems[i].source < CHOICE_OTHER_THREADS)
+            list.open[list.open_count++] = &list.problems[i];
+
+    const bsk_tune_params no_callbacks = {0};
+    tuning_run run = {
+        context, &no_callbacks, seconds_now(), context->budget_left, context->params.budget, false};
+    if (list.open_count) {
+        context_log(context, BSK_LOG_INFO, "tuning %d new problems for up to %.1f s",
+                    list.open_count, run.budget);
+        status = search_open(&run, &list);
+        context->budget_left -= (seconds_now() - run.start) / usable_share;
+    }
+    if (!status)
+        status = settle_the_rest(&run, &list, 0);
+    list_free(&list);
+    return status;
+}
+
+bsk_status bsk_prepare(bsk_context *context)
+{
+    REQUIRE(context);
+    context_enter(context);
+    return context_leave(context, prepare_shapes(context));
+}
+
+static bsk_status list_shapes(bsk_context *context, const bsk_tune_params *params,
+                              problem_list *list)
+{
+    bsk_status status = list_allocate(list, params->shape_count);
+    for (size_t i = 0; i < params->shape_count && !status; i++) {
+        shape_entry *shape;
+        if (!(status = find_shape(context, &params->shapes[i], &shape)))
+            list_add(context, list, shape, min_i64(max_i64(params->shapes[i].count, 1), INT32_MAX));
+    }
+    return status;
+}
+
+static bsk_status tune(tuning_run *run, problem_list *list)
+{
+    bsk_status status = BSK_OK;
+    for (tuning_problem *p = list->problems; p < list->problems + list->count && !status; p++) {
+        kernel_entry *packer;
+        if (run_goes_on(run, p))
+            status = packer_ready(run->context, p->shape->format, &packer);
+        if (run->budget > 0 && (run->params->force || p->record.effort < run->effort))
+            list->open[list->open_count++] = p;
+    }
+    stored_ceilings ceilings = {0};
+    if (!status)
+        status = known_ceilings(run->context, list->open_count && !run->cancelled, &ceilings);
+    if (!status)
+        status = search_open(run, list);
+    if (!status)
+        status = settle_the_rest(run, list, run->effort);
+    for (const tuning_problem *p = list->problems; p < list->problems + list->count; p++) {
+        const bsk_result result = problem_result(p, token_buckets[p->bucket].typical, &ceilings);
+        if (p->settled && run->params->result)
+            run->params->result(run->params->user, &result);
+    }
+    return status;
+}
+
+bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params)
+{
+    REQUIRE(context);
+    REQUIRE(params);
+    REQUIRE(params->shapes);
+    if (params->shape_count > BSK_MAX_SHAPES)
+        return FAIL(BSK_INVALID, "%zu shapes: one call tunes at most %d", params->shape_count,
+                    BSK_MAX_SHAPES);
+    tuning_run run = {.context = context, .params = params};
+    bsk_status status = resolve_budget(params->budget, tune_budget, &run.budget);
+    if (status)
+        return status;
+    context_enter(context);
+    run.start = seconds_now();
+    run.effort = run.budget;
+    problem_list list;
+    if (!(status = list_shapes(context, params, &list)))
+        status = tune(&run, &list);
+    list_free(&list);
+    return context_leave(context, status);
+}
+
+int64_t bsk_bucket_tokens(int index)
+{
+    return index >= 0 && index < BUCKET_COUNT ? token_buckets[index].typical : 0;
+}

@@ -1,0 +1,141 @@
+/* Weights, and multiplying by them. */
+#include <stdlib.h>
+
+#include "runtime/kernels.h"
+#include "runtime/tune.h"
+
+struct bsk_weights {
+    bsk_context *context;
+    shape_entry *shape;
+    const code_module *packer;
+    heap_block memory;
+    packed_matrix matrix;
+};
+
+static bsk_status check_size(const shape_entry *shape, size_t size)
+{
+    const weight_format *format = shape->format->format;
+    const size_t expected = (size_t)(shape->rows * format_row_bytes(format, shape->cols));
+    if (size == expected)
+        return BSK_OK;
+    return FAIL(BSK_INVALID, "%lldx%lld in %s takes %zu bytes, not %zu", (long long)shape->rows,
+                (long long)shape->cols, format->name, expected, size);
+}
+
+static bsk_status pack_weights(bsk_weights *w, const bsk_shape *shape, const void *bytes,
+                               size_t size)
+{
+    bsk_context *context = w->context;
+    kernel_entry *packer;
+    bsk_status status;
+    if ((status = find_shape(context, shape, &w->shape)) || (status = check_size(w->shape, size)) ||
+        (status = packer_ready(context, w->shape->format, &packer)))
+        return status;
+    w->packer = &packer->module;
+    w->matrix = (packed_matrix){&w->shape->format->layout, context->cpu.target->vector_bytes / 4,
+                                shape->rows, shape->cols, NULL};
+    if ((status = heap_allocate(&context->heap, matrix_bytes(&w->matrix), &w->memory)))
+        return status;
+    w->matrix.bytes = w->memory.bytes;
+    launch_pack(context->pool, w->packer, &w->matrix, bytes);
+    w->shape->live_weights++;
+    return BSK_OK;
+}
+
+bsk_status bsk_weights_create(bsk_context *context, const char *format, int64_t rows, int64_t cols,
+                              const void *bytes, size_t size, bsk_weights **weights)
+{
+    REQUIRE(weights);
+    *weights = NULL;
+    REQUIRE(context);
+    REQUIRE(bytes);
+    bsk_weights *made = calloc(1, sizeof *made);
+    if (!made)
+        return OUT_OF_MEMORY();
+    made->context = context;
+    context_enter(context);
+    const bsk_status status = pack_weights(made, &(bsk_shape){format, rows, cols, 1}, bytes, size);
+    if (status)
+        free(made);
+    else
+        *weights = made;
+    return context_leave(context, status);
+}
+
+bsk_status bsk_weights_read(const bsk_weights *weights, void *bytes, size_t size)
+{
+    REQUIRE(weights);
+    REQUIRE(bytes);
+    context_enter(weights->context);
+    const bsk_status status = check_size(weights->shape, size);
+    if (!status)
+        launch_unpack(weights->context->pool, weights->packer, &weights->matrix, bytes);
+    return context_leave(weights->context, status);
+}
+
+void bsk_weights_destroy(bsk_weights *weights)
+{
+    if (!weights)
+        return;
+    context_enter(weights->context);
+    weights->shape->live_weights--;
+    heap_free(&weights->context->heap, &weights->memory);
+    context_leave(weights->context, BSK_OK);
+    free(weights);
+}
+
+/* The bytes from the first token's start to the last one's end; false past the address space. */
+static bool extent_of(int64_t tokens, int64_t stride, int64_t width, uintptr_t *bytes)
+{
+    int64_t floats;
+    if (__builtin_mul_overflow(tokens, stride, &floats) || floats > PTRDIFF_MAX / 8)
+        return false;
+    *bytes = (uintptr_t)(floats - stride + width) * sizeof(float);
+    return true;
+}
+
+static bsk_status check_call(const matmul_call *c)
+{
+    const packed_matrix *m = c->weights;
+    if (c->input_stride < m->cols || c->output_stride < m->rows)
+        return FAIL(BSK_INVALID,
+                    "strides of %lld and %lld floats are shorter than %lld columns and %lld rows",
+                    (long long)c->input_stride, (long long)c->output_stride, (long long)m->cols,
+                    (long long)m->rows);
+    uintptr_t input_bytes, output_bytes;
+    if (c->tokens < 0 || !extent_of(c->tokens, c->input_stride, m->cols, &input_bytes) ||
+        !extent_of(c->tokens, c->output_stride, m->rows, &output_bytes))
+        return FAIL(BSK_INVALID, "%lld tokens with these strides cannot be in memory",
+                    (long long)c->tokens);
+    const uintptr_t input = (uintptr_t)c->input, output = (uintptr_t)c->output;
+    if (input < output + output_bytes && output < input + input_bytes)
+        return FAIL(BSK_INVALID, "the input and the output overlap");
+    return BSK_OK;
+}
+
+bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *input, int64_t input_stride,
+                              int64_t tokens, float *output, int64_t output_stride)
+{
+    REQUIRE(weights);
+    if (tokens == 0)
+        return BSK_OK;
+    REQUIRE(input);
+    REQUIRE(output);
+    bsk_context *context = weights->context;
+    const matmul_call call = {&weights->matrix, input, output, tokens, input_stride, output_stride};
+    bsk_status status = check_call(&call);
+    if (status)
+        return status;
+    context_enter(context);
+    if (weights->shape->ready || !(status = prepare_shapes(context)))
+        launch_matmul(context->pool, &context->space, &weights->shape->kernels[bucket_of(tokens)],
+                      &call);
+    return context_leave(context, status);
+}
+
+bsk_status bsk_matmul(const bsk_weights *weights, const float *input, int64_t tokens, float *output)
+{
+    REQUIRE(weights);
+    return bsk_matmul_strided(weights, input, weights->matrix.cols, tokens, output,
+                              weights->matrix.rows);
+}

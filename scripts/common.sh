@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# What the scripts share: where things are, and installing what is missing.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Downloads, Python tools and the llama.cpp build. Safe to delete.
+tools=${BESPOKE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/bespoke-tools}
+mkdir -p "$tools"
+
+# need_packages NAME...: installs the Debian packages that are missing. Elsewhere it names them.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "This needs your system's equivalents of these Debian packages: $*" >&2
+        return
+    fi
+    local name missing=() sudo=()
+    for name in "$@"; do
+        [ "$(dpkg-query -W -f='${db:Status-Status}' "$name" 2>/dev/null)" = installed ] ||
+            missing+=("$name")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" -eq 0 ] || sudo=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${sudo[@]}" apt-get update -qq >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+need_build_packages() {
+    need_packages gcc libc6-dev binutils meson ninja-build pkg-config \
+        libsqlite3-dev libhwloc-dev libxxhash-dev libjansson-dev
+    need_packages "libgccjit-$(gcc -dumpversion | cut -d. -f1)-dev"
+}
+
+# need_python [REQUIREMENT...]: a private Python environment in $tools/venv.
+need_python() {
+    need_packages python3-venv
+    [ -x "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv"
+    [ $# -eq 0 ] || "$tools/venv/bin/pip" install --quiet "$@" >&2
+}
+
+# build FOLDER [MESON_OPTION...]: configures when the options are new, then compiles.
+build() {
+    local folder=$root/$1
+    shift
+    if [ ! -f "$folder/build.ninja" ]; then
+        meson setup "$folder" "$root" "$@" >&2
+    elif [ $# -gt 0 ]; then
+        meson configure "$folder" "$@" >&2
+    fi
+    meson compile -C "$folder" --ninja-args=--quiet >&2
+}
