@@ -1,0 +1,159 @@
+#include "cases.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <time.h>
+
+#include "devices.h"
+
+enum { STAND_IN_SIZE = 4096 }; /* rows and columns for a format that the model lacks */
+
+static atomic_bool interrupted; /* the handler may run on any of the library's threads */
+
+static void note_signal(int number)
+{
+    interrupted = true;
+}
+
+bool cases_interrupted(void)
+{
+    return interrupted;
+}
+
+static void catch_signals(void)
+{
+    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static exit_code check_format_option(const case_set *cases)
+{
+    const command_line *line = cases->line;
+    bsk_format_info info;
+    if (!line->format)
+        return EXIT_OK;
+    if (bsk_format_describe(cases->context, line->format, &info))
+        return fail(EXIT_USAGE, "--format: %s", bsk_last_error());
+    if (line->cols % info.block_elements)
+        return fail(EXIT_USAGE,
+                    "--shape: %" PRId64 " columns are not whole %s blocks of %d elements",
+                    line->cols, info.name, info.block_elements);
+    return EXIT_OK;
+}
+
+static void drop_unwanted_shapes(case_set *cases)
+{
+    const command_line *line = cases->line;
+    shape_list *shapes = &cases->shapes;
+    size_t kept = 0;
+    for (const bsk_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
+        if ((!line->format || strcasecmp(line->format, shape->format) == 0) &&
+            (!line->rows || (line->rows == shape->rows && line->cols == shape->cols)))
+            shapes->items[kept++] = *shape;
+    shapes->count = kept;
+}
+
+static bool has_format(const shape_list *shapes, const char *format)
+{
+    for (size_t i = 0; i < shapes->count; i++)
+        if (strcasecmp(shapes->items[i].format, format) == 0)
+            return true;
+    return false;
+}
+
+static exit_code add_missing_formats(case_set *cases)
+{
+    const command_line *line = cases->line;
+    bsk_shape shape = {NULL, line->rows ? line->rows : STAND_IN_SIZE,
+                       line->cols ? line->cols : STAND_IN_SIZE, 1};
+    exit_code code = EXIT_OK;
+    for (int i = 0; !code && (shape.format = bsk_format_name(i)); i++) {
+        bsk_format_info info;
+        if (bsk_format_describe(cases->context, shape.format, &info))
+            return fail_in_library();
+        if (shape.cols % info.block_elements == 0 && !has_format(&cases->shapes, shape.format))
+            code = shapes_add(&cases->shapes, shape);
+    }
+    return code;
+}
+
+static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipped)
+{
+    const command_line *line = cases->line;
+    const bool shape_alone = line->rows && !line->model;
+    exit_code code = check_format_option(cases);
+    if (!code && !shape_alone)
+        code = model_shapes(cases->context, line->model, &cases->shapes, skipped);
+    if (!code && (shape_alone || (every_format && !line->rows)))
+        code = add_missing_formats(cases);
+    drop_unwanted_shapes(cases);
+    if (!code && !cases->shapes.count)
+        return fail(EXIT_USAGE,
+                    "the model has no such matrix; give --format and --shape without a model");
+    return code;
+}
+
+static void report_run(const case_set *cases, double seconds, json_t *report)
+{
+    bsk_device_info info;
+    bsk_device_describe(cases->context, &info);
+    json_object_update_new(
+        report,
+        json_pack("{so so sI sI sf sb}", "device", device_json(&info), "model",
+                  cases->line->model ? printable("%s", cases->line->model) : json_null(),
+                  "compiled", (json_int_t)info.compiled, "measured", (json_int_t)info.measured,
+                  "seconds", seconds, "interrupted", cases_interrupted()));
+}
+
+exit_code cases_run(const command_line *line, bool every_format, exit_code (*work)(case_set *cases),
+                    json_t *report)
+{
+    const double start = seconds_now();
+    case_set *cases = allocated(calloc(1, sizeof *cases));
+    cases->line = line;
+    exit_code code = device_open(line, &cases->context);
+    if (!code) {
+        json_t *skipped = json_array();
+        json_object_set_new(report, "problems", cases->problems = json_array());
+        json_object_set_new(report, "skipped", skipped);
+        if (!(code = choose_shapes(cases, every_format, skipped))) {
+            catch_signals();
+            code = work(cases);
+        }
+        progress_hide();
+        report_run(cases, seconds_now() - start, report);
+        bsk_context_destroy(cases->context);
+    }
+    free(cases);
+    if (flag_of(report, "interrupted"))
+        return fail(EXIT_INTERRUPTED, "interrupted; what was finished is kept");
+    return code;
+}
+
+exit_code cases_visit(case_set *cases,
+                      exit_code (*visit)(case_set *cases, const bsk_shape *shape, int64_t tokens))
+{
+    const int64_t chosen = cases->line->tokens;
+    size_t buckets = 1;
+    while (!chosen && bsk_bucket_tokens((int)buckets))
+        buckets++;
+    const size_t count = cases->shapes.count * buckets;
+    exit_code code = EXIT_OK;
+    for (size_t i = 0; i < count && !code && !interrupted; i++) {
+        const bsk_shape *shape = &cases->shapes.items[i / buckets];
+        progress_show((double)i / (double)count, shape->format);
+        code = visit(cases, shape, chosen ? chosen : bsk_bucket_tokens((int)(i % buckets)));
+    }
+    return code;
+}

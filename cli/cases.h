@@ -1,0 +1,25 @@
+/* What tune, bench and check share: a device, the shapes to work on, and a report of problems. */
+#ifndef CLI_CASES_H
+#define CLI_CASES_H
+
+#include "model.h"
+#include "options.h"
+
+typedef struct {
+    const command_line *line;
+    bsk_context *context;
+    shape_list shapes;
+    json_t *problems;
+} case_set;
+
+/* Chooses the shapes, does the work and reports on the run. With `every_format`, each format that
+ * the options allow gets a shape even if the model has none in it. */
+exit_code cases_run(const command_line *line, bool every_format, exit_code (*work)(case_set *cases),
+                    json_t *report);
+/* Visits each shape at each chosen token count, until a failure or a signal. */
+exit_code cases_visit(case_set *cases,
+                      exit_code (*visit)(case_set *cases, const bsk_shape *shape, int64_t tokens));
+/* Whether SIGINT or SIGTERM has come. */
+bool cases_interrupted(void);
+
+#endif

@@ -1,0 +1,101 @@
+#include "devices.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+static const char *const level_names[] = {
+    [BSK_LOG_WARNING] = "warning", [BSK_LOG_INFO] = "info", [BSK_LOG_DEBUG] = "debug"};
+
+static bsk_log_level last_shown_level;
+
+static void log_message(void *user, bsk_log_level level, const char *message)
+{
+    if (level <= last_shown_level)
+        tell("%s: %s", level_names[level], message);
+}
+
+static exit_code choose_log_level(void)
+{
+    const char *name = getenv("BESPOKE_LOG");
+    if (!name || !*name)
+        return EXIT_OK;
+    for (last_shown_level = 0; last_shown_level < COUNT_OF(level_names); last_shown_level++)
+        if (strcasecmp(name, level_names[last_shown_level]) == 0)
+            return EXIT_OK;
+    return fail(EXIT_FAILED, "BESPOKE_LOG is '%s', not warning, info or debug", name);
+}
+
+exit_code device_open(const command_line *line, bsk_context **context)
+{
+    const bsk_context_params params = {
+        .device = line->device, .threads = (int)line->threads, .log = log_message};
+    const exit_code code = choose_log_level();
+    if (code)
+        return code;
+    return bsk_context_create(&params, context) ? fail_in_library() : EXIT_OK;
+}
+
+json_t *device_json(const bsk_device_info *info)
+{
+    return json_pack("{ss so ss si}", "name", info->name, "model", printable("%s", info->model),
+                     "target", info->target, "threads", info->threads);
+}
+
+void device_print(const json_t *device)
+{
+    const double threads = number_of(device, "threads");
+    printf("%s: %s, %s, %.0f thread%s\n", text_of(device, "name"), text_of(device, "model"),
+           text_of(device, "target"), threads, threads == 1 ? "" : "s");
+}
+
+static exit_code describe(const command_line *line, json_t *devices)
+{
+    bsk_context *context;
+    const exit_code code = device_open(line, &context);
+    if (code)
+        return code;
+    bsk_device_info info;
+    bsk_device_describe(context, &info);
+    json_t *device = device_json(&info);
+    char name[256];
+    const bool works = bsk_device_compiler(context, name, sizeof name) == BSK_OK;
+    json_object_set_new(device, "compiler", works ? printable("%s", name) : json_null());
+    json_object_set_new(device, "compiler_error",
+                        works ? json_null() : printable("%s", bsk_last_error()));
+    json_array_append_new(devices, device);
+    bsk_context_destroy(context);
+    return EXIT_OK;
+}
+
+static exit_code run(const command_line *line, json_t *report)
+{
+    json_t *devices = json_array();
+    json_object_set_new(report, "devices", devices);
+    if (line->device)
+        return describe(line, devices);
+    exit_code code = EXIT_OK;
+    command_line each = *line;
+    for (int i = 0; !code && (each.device = bsk_device_name(i)); i++)
+        code = describe(&each, devices);
+    return code;
+}
+
+static void print(const json_t *report)
+{
+    const json_t *device;
+    for (size_t i = 0; (device = json_array_get(json_object_get(report, "devices"), i)); i++) {
+        device_print(device);
+        if (text_of(device, "compiler"))
+            printf("  compiler: %s\n", text_of(device, "compiler"));
+        else
+            printf("  compiler unavailable: %s\n", text_of(device, "compiler_error"));
+    }
+}
+
+const command_entry devices_command = {
+    .name = "devices",
+    .summary = "Show each device, its instruction set and its compiler.",
+    .details = "If the compiler is unavailable, this says why.\n",
+    .run = run,
+    .print = print,
+};

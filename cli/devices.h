@@ -1,0 +1,13 @@
+/* Opening a device as the command line and the environment ask. */
+#ifndef CLI_DEVICES_H
+#define CLI_DEVICES_H
+
+#include <bespoke.h>
+
+#include "options.h"
+
+exit_code device_open(const command_line *line, bsk_context **context);
+json_t *device_json(const bsk_device_info *info);
+void device_print(const json_t *device);
+
+#endif

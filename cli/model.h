@@ -1,0 +1,21 @@
+/* The matmuls of a model. */
+#ifndef CLI_MODEL_H
+#define CLI_MODEL_H
+
+#include <bespoke.h>
+
+#include "output.h"
+
+typedef struct {
+    bsk_shape items[BSK_MAX_SHAPES]; /* formats are static strings */
+    size_t count;
+} shape_list;
+
+/* Adds to the count of an equal shape, if there is one. */
+exit_code shapes_add(shape_list *shapes, bsk_shape shape);
+
+/* With a NULL path, the built-in model. Matmuls that cannot run are appended to `skipped`. */
+exit_code model_shapes(bsk_context *context, const char *path, shape_list *shapes, json_t *skipped);
+void skipped_print(const json_t *skipped);
+
+#endif

@@ -1,0 +1,44 @@
+#include "results.h"
+
+#include <math.h>
+
+#include "gguf.h"
+
+json_t *figure(double value)
+{
+    return isfinite(value) && value > 0 ? json_real(value) : json_null();
+}
+
+static json_t *ratio(double amount, double seconds)
+{
+    return figure(seconds > 0 ? amount / seconds : 0);
+}
+
+json_t *result_json(const bsk_result *result)
+{
+    const bsk_shape *shape = &result->shape;
+    return json_pack("{ss sI sI sI sI so sb so}", "format", shape->format, "rows",
+                     (json_int_t)shape->rows, "cols", (json_int_t)shape->cols, "count",
+                     (json_int_t)shape->count, "tokens", (json_int_t)result->tokens, "knobs",
+                     printable("%s", result->knobs), "tuned", result->tuned, "error",
+                     figure(result->error));
+}
+
+json_t *timed_result_json(const bsk_result *result)
+{
+    const double seconds = result->seconds;
+    const double weights = (double)result->shape.rows * (double)result->shape.cols;
+    const gguf_type *type = gguf_find_named_type(result->shape.format);
+    const double bytes = type ? weights / type->block_elements * type->block_bytes : 0;
+    json_t *problem = result_json(result);
+    json_object_set_new(problem, "seconds", figure(seconds));
+    json_object_set_new(problem, "default_seconds", figure(result->default_seconds));
+    json_object_set_new(problem, "ceiling_seconds", figure(result->ceiling_seconds));
+    json_object_set_new(problem, "gmac_per_second",
+                        ratio(1e-9 * weights * (double)result->tokens, seconds));
+    json_object_set_new(problem, "gb_per_second", ratio(1e-9 * bytes, seconds));
+    json_object_set_new(problem, "gain", ratio(result->default_seconds, seconds));
+    json_object_set_new(problem, "ceiling_share", ratio(result->ceiling_seconds, seconds));
+    json_object_set_new(problem, "provisional", json_boolean(result->provisional));
+    return problem;
+}

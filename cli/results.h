@@ -1,0 +1,15 @@
+/* The library's results as the "problems" of a report. A figure that was not measured is null. */
+#ifndef CLI_RESULTS_H
+#define CLI_RESULTS_H
+
+#include <bespoke.h>
+
+#include "output.h"
+
+/* The case, its knobs and its error. */
+json_t *result_json(const bsk_result *result);
+/* Adds the times, and what follows from them. */
+json_t *timed_result_json(const bsk_result *result);
+json_t *figure(double value);
+
+#endif

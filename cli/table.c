@@ -1,0 +1,117 @@
+#include "table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices.h"
+#include "model.h"
+
+/* From "a=1 b=2", either "a/b" or "1/2". */
+static json_t *knob_halves(const char *knobs, bool values)
+{
+    char *text = allocated(strdup(knobs)), *end = text;
+    bool in_value = false;
+    for (const char *next = knobs; *next; next++) {
+        if (*next == ' ' || *next == '=')
+            in_value = *next == '=';
+        if (*next == ' ')
+            *end++ = '/';
+        else if (*next != '=' && in_value == values)
+            *end++ = *next;
+    }
+    json_t *halves = json_stringn(text, (size_t)(end - text));
+    free(text);
+    return halves;
+}
+
+/* Values alone, if the legend names them. */
+static json_t *knobs_cell(const json_t *problem, const json_t *legend)
+{
+    const char *knobs = text_of(problem, "knobs");
+    json_t *names = knob_halves(knobs, false);
+    const bool named = json_equal(names, legend);
+    json_decref(names);
+    return named ? knob_halves(knobs, true) : json_string(knobs);
+}
+
+static json_t *cell(const json_t *problem, const table_column *column)
+{
+    const json_t *field = json_object_get(problem, column->key);
+    if (json_is_boolean(field))
+        return json_string(json_is_true(field) ? "yes" : "no");
+    if (!json_is_number(field))
+        return json_string("-");
+    const double value = json_number_value(field) * column->scale;
+    return column->decimals == SCIENTIFIC
+               ? printable("%.2e", value)
+               : printable("%.*f%s", column->decimals, value, column->unit);
+}
+
+static json_t *title_row(const table_column *columns, size_t count)
+{
+    json_t *row = json_pack("[sss]", "format", "shape", "tokens");
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(row, json_string(columns[i].title));
+    json_array_append_new(row, json_string("knobs"));
+    return row;
+}
+
+static json_t *problem_row(const json_t *problem, const table_column *columns, size_t count,
+                           const json_t *legend)
+{
+    json_t *row =
+        json_pack("[soo]", text_of(problem, "format"),
+                  printable("%.0fx%.0f", number_of(problem, "rows"), number_of(problem, "cols")),
+                  printable("%.0f", number_of(problem, "tokens")));
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(row, cell(problem, &columns[i]));
+    json_t *knobs = knobs_cell(problem, legend);
+    json_array_append_new(row, printable("%s%s", json_string_value(knobs),
+                                         flag_of(problem, "provisional") ? " *" : ""));
+    json_decref(knobs);
+    return row;
+}
+
+/* The first and last columns are flush left, the others flush right. */
+static void print_aligned(const json_t *rows)
+{
+    const size_t count = json_array_size(json_array_get(rows, 0));
+    int *widths = allocated(calloc(count, sizeof *widths));
+    const json_t *row, *text;
+    for (size_t y = 0; (row = json_array_get(rows, y)); y++) {
+        for (size_t x = 0; (text = json_array_get(row, x)); x++) {
+            if (x + 1 < count && (int)json_string_length(text) > widths[x])
+                widths[x] = (int)json_string_length(text);
+        }
+    }
+    for (size_t y = 0; (row = json_array_get(rows, y)); y++) {
+        for (size_t x = 0; (text = json_array_get(row, x)); x++) {
+            printf("%*s%s", x ? widths[x] : -widths[x], json_string_value(text),
+                   x + 1 < count ? "  " : "\n");
+        }
+    }
+    free(widths);
+}
+
+bool table_print(const json_t *report, const table_column *columns, size_t count)
+{
+    const json_t *problems = json_object_get(report, "problems"), *problem;
+    skipped_print(json_object_get(report, "skipped"));
+    if (!json_array_size(problems))
+        return false;
+    json_t *legend = knob_halves(text_of(json_array_get(problems, 0), "knobs"), false);
+    json_t *rows = json_pack("[o]", title_row(columns, count));
+    bool provisional = false;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        json_array_append_new(rows, problem_row(problem, columns, count, legend));
+        provisional |= flag_of(problem, "provisional");
+    }
+    device_print(json_object_get(report, "device"));
+    printf("knobs: %s\n\n", json_string_value(legend));
+    print_aligned(rows);
+    if (provisional)
+        puts("* provisional: other work disturbed the tuning; 'bespoke tune --force' repeats it");
+    json_decref(rows);
+    json_decref(legend);
+    return true;
+}
