@@ -9,8 +9,10 @@
 
 /* Templates have already unrolled and scheduled their code, so GCC is left with instruction
  * selection and register allocation. The passes that are off reorder long sums and make them spill.
- * -fexpensive-optimizations is what makes GCC clear the upper vector halves on return. */
+ * -fexpensive-optimizations is what makes GCC fuse multiply-adds, and clear the upper vector halves
+ * on return. */
 static const char *const compiler_options[] = {"-fwrapv",
+                                               "-ffp-contract=fast",
                                                "-fno-strict-aliasing",
                                                "-fno-tree-ter",
                                                "-fno-tree-reassoc",

@@ -179,6 +179,21 @@ static ir_val sign_i8(ir_builder *b, ir_address at, const ir_val *input)
     return ir_binary(b, IR_AND, flipped, nonzero);
 }
 
+static ir_val lookup(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const int bytes = b->target->vector_bytes;
+    const ir_val table = ir_stack(b, bytes), indexes = ir_immediate(b, IR_AND, input[1], 15);
+    ir_val lanes[IR_MAX_LANES];
+    ir_store(b, ir_at(table, 0), input[0]);
+    for (int i = 0; i < bytes; i++) {
+        const ir_val entry =
+            ir_binary(b, IR_ADD, table, ir_convert(b, IR_I64, ir_lane(b, indexes, i)));
+        lanes[i] = ir_load(b, ir_scalar(IR_I8), ir_at(entry, i & ~15));
+    }
+    const ir_val kept = ir_immediate(b, IR_XOR, ir_immediate(b, IR_SHR, input[1], 7), -1);
+    return ir_binary(b, IR_AND, ir_from_lanes(b, lanes, bytes), kept);
+}
+
 const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_BROADCAST] = {"broadcast", MEMORY_READ, 0, IR_I32, 0, {0}, broadcast},
     [PRIM_LOAD_U8] = {"load_u8", MEMORY_READ, 1, IR_U32, 0, {0}, load_u8},
@@ -196,6 +211,7 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_DOT2_U8] = {"dot2_u8", MEMORY_NONE, 0, IR_I16, 2, {IR_U8, IR_I8}, dot2_u8},
     [PRIM_DOT2_I16] = {"dot2_i16", MEMORY_NONE, 0, IR_I32, 2, {IR_I16, IR_I16}, dot2_i16},
     [PRIM_SIGN_I8] = {"sign_i8", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, sign_i8},
+    [PRIM_LOOKUP] = {"lookup", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, lookup},
 };
 
 ir_val ir_primitive(ir_builder *b, primitive which, ir_address at, const ir_val *input)

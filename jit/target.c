@@ -32,7 +32,7 @@ const jit_target target_avx2 = {
             [PRIM_STORE_I8] = {AVX2_TO_I16 "vpacksswb %x1, %x1, %x1\nvmovq %x1, %0", {"x"}, 1},
             [PRIM_STORE_I16] = {AVX2_TO_I16 "vmovdqu %x1, %0", {"x"}, 1},
             [PRIM_PREFETCH] = {"prefetcht0 %0", {0}, 0},
-            [PRIM_FMA] = {"vfmadd231ps %2, %1, %0", {"x", "xm", "0"}, 0},
+            /* GCC fuses the portable PRIM_FMA itself, and picks the form that needs no move. */
             [PRIM_TO_FLOAT] = {"vcvtdq2ps %1, %0", {"xm"}, 0},
             [PRIM_ROUND] = {"vcvtps2dq %1, %0", {"xm"}, 0},
             [PRIM_MAX] = {"vpmaxsd %2, %1, %0", {"x", "xm"}, 0},
@@ -40,6 +40,7 @@ const jit_target target_avx2 = {
             [PRIM_SUM_LANES] = {AVX2_ACROSS_LANES("vpaddd"), {"x"}, 1},
             [PRIM_DOT2_U8] = {"vpmaddubsw %2, %1, %0", {"x", "xm"}, 0},
             [PRIM_DOT2_I16] = {"vpmaddwd %2, %1, %0", {"x", "xm"}, 0},
+            [PRIM_LOOKUP] = {"vpshufb %2, %1, %0", {"x", "xm"}, 0},
             [PRIM_SIGN_I8] = {"vpsignb %2, %1, %0", {"x", "xm"}, 0},
         },
 };

@@ -19,6 +19,7 @@ typedef enum {
     PRIM_DOT2_U8,   /* uint8 times int8, neighbours added as int16; the sums must fit */
     PRIM_DOT2_I16,  /* int16 times int16, neighbours added as int32 */
     PRIM_SIGN_I8,   /* int8 x times the sign (-1, 0, 1) of int8 y, wrapping */
+    PRIM_LOOKUP,    /* byte y (0 to 15) of the same 16 bytes of x; 0 where y is negative */
     PRIM_COUNT,
 } primitive;
 

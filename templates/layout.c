@@ -47,13 +47,58 @@ static int values_of(const packed_layout *l, const format_field *field)
     return field->count * (l->elements / l->traits.format->elements);
 }
 
-/* Floats get a word each. Integers share words. */
+/* Quads fill whole words, and only a long block makes up for the bits that this can waste. */
+bool layout_in_quads(const packed_layout *layout, const format_field *field)
+{
+    return !field_is_real(field) && field->bits <= 8 && field->count % STEP == 0 &&
+           layout->elements >= 128;
+}
+
+/* Header values, or the first values of quads, that share words. */
+typedef struct {
+    placement *values[MAX_HEADER_VALUES];
+    int widths[MAX_HEADER_VALUES];
+    int count, bits;
+} value_pool;
+
+static void pool_add(value_pool *pool, placement *value, int bits)
+{
+    pool->values[pool->count] = value;
+    pool->bits += pool->widths[pool->count++] = bits;
+}
+
+static void place_singles(packed_layout *l, value_pool *pool)
+{
+    slot words[MAX_HEADER_VALUES];
+    int count = 0;
+    for (int size = 4, left = (pool->bits + 7) / 8; size; size /= 2)
+        for (; left >= size; left -= size)
+            words[count++] = add_word(l, size);
+    place(pool->values, pool->widths, pool->count, words, count);
+}
+
+static void place_quads(packed_layout *l, value_pool *pool)
+{
+    slot bytes[MAX_HEADER_VALUES];
+    const int count = (pool->bits + 7) / 8;
+    for (int i = 0; i < count; i++)
+        bytes[i] = (slot){add_word(l, 4).offset, 0, 8};
+    place(pool->values, pool->widths, pool->count, bytes, count);
+    for (int quad = 0; quad < pool->count; quad++) {
+        for (placement *value = pool->values[quad] + 1; value < pool->values[quad] + STEP;
+             value++) {
+            *value = value[-1];
+            for (int i = 0; i < value->count; i++)
+                value->pieces[i].shift += 8;
+        }
+    }
+}
+
 static bool lay_out_header(packed_layout *l)
 {
     const weight_format *format = l->traits.format;
-    placement *integers[MAX_HEADER_VALUES];
-    int widths[MAX_HEADER_VALUES], count = 0, bits = 0, next = 0;
-    for (int f = 0; f < format->field_count; f++) {
+    value_pool singles = {0}, quads = {0};
+    for (int f = 0, next = 0; f < format->field_count; f++) {
         const format_field *field = &format->fields[f];
         l->first_value[f] = next;
         for (int i = 0; field != l->traits.code && i < values_of(l, field); i++, next++) {
@@ -62,18 +107,15 @@ static bool lay_out_header(packed_layout *l)
             if (field_is_real(field)) {
                 slot word = add_word(l, field->bits / 8);
                 put(&l->header[next], &word, 0, field->bits);
-            } else {
-                integers[count] = &l->header[next];
-                bits += widths[count++] = field->bits;
+            } else if (!layout_in_quads(l, field)) {
+                pool_add(&singles, &l->header[next], field->bits);
+            } else if (i % STEP == 0) {
+                pool_add(&quads, &l->header[next], field->bits);
             }
         }
     }
-    slot words[MAX_HEADER_VALUES];
-    int word_count = 0;
-    for (int size = 4, left = (bits + 7) / 8; size; size /= 2)
-        for (; left >= size; left -= size)
-            words[word_count++] = add_word(l, size);
-    place(integers, widths, count, words, word_count);
+    place_quads(l, &quads);
+    place_singles(l, &singles);
     l->header_bytes = l->bytes;
     return true;
 }

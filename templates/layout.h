@@ -7,7 +7,8 @@
  *
  * First comes the header, with every field but the codes. Then come the chunks, of 32 codes each.
  * Integer codes come in 8 steps: a step has 4 neighbouring codes at the same bits of a word's
- * 4 bytes. A float code is a word of its own. */
+ * 4 bytes. A long block's small header values come in such quads too. A float is a word of its own.
+ */
 #pragma once
 
 #include "templates/traits.h"
@@ -41,6 +42,9 @@ typedef struct {
 
 /* Returns NULL, or what the kernels cannot do with this format. */
 const char *layout_derive(const weight_format *format, packed_layout *layout);
+
+/* Whether each 4 values of a header field lie at the same bits of a word's 4 bytes. */
+bool layout_in_quads(const packed_layout *layout, const format_field *field);
 
 /* The place of the value of a header field that covers an element of the packed block. */
 const placement *layout_value(const packed_layout *layout, int field, int element);

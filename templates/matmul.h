@@ -51,11 +51,15 @@ typedef struct {
     bool integer;      /* activations */
     bool block_scaled; /* integer sums span a block */
     bool unpacked;
-    bool has_offset;
+    /* Offsets are decoded to a float for each group. Where each tile of tokens decodes anew and the
+     * format allows, they stay integers instead, two groups to a lane. */
+    bool has_offset, paired_offsets;
     code_plan codes;
     /* A chunk of one token, prepared: its 32 values, then if they are integers their scale, each
-     * run's starting value, and for the offsets each group's sum. */
+     * run's starting value, and for float offsets each group's sum. For paired offsets, a block's
+     * chunks are followed by its groups' sums as int16. */
     int scale_at, starts_at, sums_at, chunk_bytes;
+    int pairs, pairs_at, block_bytes;
     int token_bytes; /* in a slice */
     /* A block of a tile's weights, unpacked: the header's vectors, then the codes'. */
     int header_bytes, unpacked_chunk_bytes, unpacked_block_bytes;

@@ -20,7 +20,15 @@ typedef struct {
     ir_val unpacked;           /* decoded codes */
 } weight_cursor;
 
-typedef enum { SLOT_SCALE, SLOT_OFFSET, SLOT_BLOCK_SCALE } header_part;
+/* The first two are for each group of a chunk. The others are for the block, the last for each
+ * pair. */
+typedef enum {
+    SLOT_SCALE,
+    SLOT_OFFSET,
+    SLOT_BLOCK_SCALE,
+    SLOT_OFFSET_SCALE,
+    SLOT_OFFSET_PAIR
+} header_part;
 
 /* matmul_weights.c */
 weight_cursor block_cursor(const weight_slice *s, ir_val block);

@@ -13,7 +13,7 @@ static int longest_run(int group, int largest_code)
 
 /* Sums of unsigned codes may wrap as long as the total around their centre fits. So starting each
  * run at -centre * (its activations) both removes a zero point and doubles the run. */
-static code_plan plan_codes(const packed_layout *layout)
+static code_plan plan_codes(const packed_layout *layout, bool may_add_offset)
 {
     const format_traits *t = &layout->traits;
     const int half = 1 << (t->code->bits - 1);
@@ -27,12 +27,22 @@ static code_plan plan_codes(const packed_layout *layout)
     const int centre = zero > 0 && zero < 2 * half ? zero : half;
     const int centred_run = longest_run(layout->group, (int)max_i64(centre, 2 * half - 1 - centre));
     code_plan plan = {.flip = stored_signed ? half : 0, .residue = -zero, .run = plain_run};
-    if (centre == zero || centred_run > plain_run) {
+    if (centre == zero || (may_add_offset && centred_run > plain_run)) {
         plan.centre = centre;
         plan.residue += centre;
         plan.run = centred_run;
     }
     return plan;
+}
+
+static bool can_pair_offsets(const packed_layout *layout)
+{
+    const format_traits *t = &layout->traits;
+    const format_field *field =
+        t->offset_integer ? &t->format->fields[t->offset_integer->which] : NULL;
+    return field && layout_in_quads(layout, field) &&
+           field->count * layout->group == layout->elements &&
+           plan_codes(layout, false).residue == 0;
 }
 
 static void plan_activations(matmul_plan *p)
@@ -41,10 +51,12 @@ static void plan_activations(matmul_plan *p)
     p->starts_at = p->scale_at + 4;
     p->sums_at = p->starts_at + (p->codes.centre ? 4 * STEPS / p->codes.run : 0);
     p->chunk_bytes = p->integer ? p->sums_at + (p->has_offset ? 4 * p->groups : 0) : 4 * CHUNK;
+    p->pairs = p->paired_offsets ? p->chunks * p->groups / 2 : 0;
+    p->pairs_at = p->chunks * p->chunk_bytes;
+    p->block_bytes = p->pairs_at + 4 * p->pairs;
     /* An odd count of lines spreads a tile's tokens over the cache's sets. */
     p->token_bytes =
-        (int)(ceil_div((int64_t)p->slice_blocks * p->chunks * p->chunk_bytes, CACHE_LINE) | 1) *
-        CACHE_LINE;
+        (int)(ceil_div((int64_t)p->slice_blocks * p->block_bytes, CACHE_LINE) | 1) * CACHE_LINE;
 }
 
 matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *target,
@@ -64,14 +76,17 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .block_scaled = v[KNOB_ACTIVATIONS] == ACTIVATIONS_INT8_BLOCK,
         .unpacked = v[KNOB_UNPACK] == UNPACK_TO_SLICE,
     };
+    p.paired_offsets = p.block_scaled && !p.unpacked && can_pair_offsets(layout);
     if (p.integer)
-        p.codes = plan_codes(layout);
-    p.has_offset = layout->traits.offset.count > 0 || p.codes.residue != 0;
+        p.codes = plan_codes(layout, !p.paired_offsets);
+    p.has_offset = (layout->traits.offset.count > 0 && !p.paired_offsets) || p.codes.residue != 0;
     plan_activations(&p);
 
     const int slot = p.panels * target->vector_bytes;
     if (!field_is_real(layout->traits.code))
-        p.header_bytes = (p.chunks * p.groups * (1 + p.has_offset) + p.block_scaled) * slot;
+        p.header_bytes = (p.chunks * p.groups * (1 + p.has_offset) + p.block_scaled +
+                          p.paired_offsets + p.pairs) *
+                         slot;
     p.unpacked_chunk_bytes = (p.integer ? STEPS : CHUNK) * slot;
     p.unpacked_block_bytes = p.header_bytes + p.chunks * p.unpacked_chunk_bytes;
     return p;

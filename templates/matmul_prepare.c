@@ -58,7 +58,8 @@ static ir_val run_start(const preparer *q, ir_val sums)
     return ir_immediate(b, IR_XOR, lifted, 0x8000);
 }
 
-static void quantize_chunk(const preparer *q, ir_val values, ir_val record)
+/* `sums` is where its groups' sums go if offsets are paired. */
+static void quantize_chunk(const preparer *q, ir_val values, ir_val record, ir_address sums)
 {
     ir_builder *b = q->b;
     const matmul_plan *p = q->plan;
@@ -73,10 +74,13 @@ static void quantize_chunk(const preparer *q, ir_val values, ir_val record)
     for (int i = 0; i < CHUNK / run && p->codes.centre; i++)
         store_first(b, record, p->starts_at + 4 * i,
                     run_start(q, add_codes(q, codes, i * run, run)));
-    for (int i = 0; i < p->groups && p->has_offset; i++) {
+    for (int i = 0; i < p->groups && (p->has_offset || p->paired_offsets); i++) {
         const ir_val sum = ir_apply1(b, PRIM_SUM_LANES, add_codes(q, codes, i * group, group));
-        store_first(b, record, p->sums_at + 4 * i,
-                    ir_binary(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, sum), q->scale));
+        if (p->paired_offsets)
+            ir_store(b, ir_past(sums, 2 * (int64_t)i), ir_convert(b, IR_I16, ir_lane(b, sum, 0)));
+        else
+            store_first(b, record, p->sums_at + 4 * i,
+                        ir_binary(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, sum), q->scale));
     }
 }
 
@@ -92,7 +96,9 @@ static void prepare_block(preparer *q, ir_val values, ir_val records)
     if (p->integer && !p->block_scaled)
         choose_scale(q, chunk, 1);
     if (p->integer)
-        quantize_chunk(q, chunk, record);
+        quantize_chunk(
+            q, chunk, record,
+            ir_at(ir_element(b, records, index, ir_index(b, 2 * (int64_t)p->groups)), p->pairs_at));
     for (int i = 0; i < q->vectors && !p->integer; i++)
         ir_store(b, vector_at(b, record, i),
                  ir_load(b, ir_vector(b, IR_F32), vector_at(b, chunk, i)));
@@ -137,7 +143,7 @@ void build_prepare(ir_builder *b, const matmul_plan *plan)
     const ir_val values = ir_element(b, row, column, ir_index(b, 4));
     const ir_val whole = whole_block(&q, values, ir_binary(b, IR_SUB, cols, column));
     prepare_block(&q, whole, ir_get(b, records));
-    ir_advance(b, records, ir_index(b, (int64_t)plan->chunks * plan->chunk_bytes));
+    ir_advance(b, records, ir_index(b, plan->block_bytes));
     ir_end(b);
     ir_advance(b, slice_records, ir_arg(b, IR_I64, PREPARE_SLICE_STRIDE));
     ir_end(b);

@@ -93,8 +93,7 @@ static void apply_scales(tile *t, const weight_cursor *at, header_part part, int
         for (int r = 0; r < t->plan->panels; r++, cell++) {
             const ir_val scale =
                 ir_binary(b, IR_MUL, token_scale, load_header(t, at, part, group, r));
-            const ir_val sum = t->plan->block_scaled ? ir_get(b, wide[cell]) : wide[cell];
-            add_product(t, cell, ir_apply1(b, PRIM_TO_FLOAT, sum), scale);
+            add_product(t, cell, ir_apply1(b, PRIM_TO_FLOAT, wide[cell]), scale);
         }
     }
 }
@@ -106,6 +105,22 @@ static void apply_offsets(tile *t, int group)
         for (int r = 0; r < t->plan->panels; r++, cell++)
             add_product(t, cell, sum, load_header(t, &t->at, SLOT_OFFSET, group, r));
     }
+}
+
+static void apply_paired_offsets(tile *t, const weight_cursor *block)
+{
+    ir_val wide[MAX_CELLS] = {0};
+    for (int pair = 0; pair < t->plan->pairs; pair++) {
+        for (int token = 0, cell = 0; token < t->tokens; token++) {
+            const ir_val sums = broadcast(t, token, t->plan->pairs_at + 4 * pair);
+            for (int r = 0; r < t->plan->panels; r++, cell++) {
+                const ir_val offsets = load_header(t, block, SLOT_OFFSET_PAIR, pair, r);
+                wide[cell] = ir_combine(t->b, IR_ADD, wide[cell],
+                                        ir_apply2(t->b, PRIM_DOT2_I16, sums, offsets));
+            }
+        }
+    }
+    apply_scales(t, block, SLOT_OFFSET_SCALE, 0, wide);
 }
 
 /* Opens the loop over a block's runs of `elements`. */
@@ -139,8 +154,13 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
     }
     ir_end(b);
     t->activations = activations;
-    if (p->block_scaled)
-        apply_scales(t, block, SLOT_BLOCK_SCALE, 0, block_sums);
+    if (!p->block_scaled)
+        return;
+    for (int cell = 0; cell < t->cells; cell++)
+        block_sums[cell] = ir_get(b, block_sums[cell]);
+    apply_scales(t, block, SLOT_BLOCK_SCALE, 0, block_sums);
+    if (p->paired_offsets)
+        apply_paired_offsets(t, block);
 }
 
 static void float_block(tile *t, const weight_cursor *block, ir_val activations)
@@ -169,8 +189,7 @@ void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val
 
     const ir_val index = ir_repeat(b, s->blocks);
     const weight_cursor block = block_cursor(s, index);
-    const ir_val values =
-        ir_element(b, activations, index, ir_index(b, (int64_t)p->chunks * p->chunk_bytes));
+    const ir_val values = ir_element(b, activations, index, ir_index(b, p->block_bytes));
     if (p->integer)
         integer_block(&t, &block, values);
     else

@@ -10,6 +10,8 @@ typedef struct {
     int element;
     const placement *known[FORMAT_MAX_FIELDS]; /* the value of each field that was last read */
     ir_val value[FORMAT_MAX_FIELDS];
+    const placement *known_quad[FORMAT_MAX_FIELDS];
+    ir_val quad[FORMAT_MAX_FIELDS];
 } header_reader;
 
 weight_cursor block_cursor(const weight_slice *s, ir_val block)
@@ -57,8 +59,9 @@ ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_pa
                        int panel)
 {
     const matmul_plan *p = s->plan;
-    const int slot = part == SLOT_BLOCK_SCALE ? p->chunks * slots_per_chunk(p)
-                                              : group * (1 + p->has_offset) + (int)part;
+    const int slot = part >= SLOT_BLOCK_SCALE
+                         ? p->chunks * slots_per_chunk(p) + (int)(part - SLOT_BLOCK_SCALE) + group
+                         : group * (1 + p->has_offset) + (int)part;
     return vector_at(s->b, at->header, slot * p->panels + panel);
 }
 
@@ -101,6 +104,39 @@ static ir_val read_field(header_reader *h, int which)
     const int spare = field->kind == FIELD_SIGNED ? 32 - field->bits : 0;
     const ir_val bits = ir_as(b, IR_I32, join_pieces(b, h->plan, h->packed, 0, place, 1));
     return h->value[which] = shift_bits(b, shift_bits(b, bits, spare), -spare);
+}
+
+/* Two of each lane's bytes, each at byte `to` (0 or 1) of one half of the lane. */
+static ir_val spread_bytes(ir_builder *b, ir_val quad, int first, int second, int to)
+{
+    if (!b->target->spellings[PRIM_LOOKUP].text) {
+        const ir_val low =
+            ir_immediate(b, IR_AND, shift_bits(b, quad, 8 * (to - first)), 0xff << 8 * to);
+        const ir_val high = shift_bits(b, quad, 8 * (2 + to - second));
+        return ir_binary(b, IR_OR, low, ir_immediate(b, IR_AND, high, (int64_t)0xff0000 << 8 * to));
+    }
+    ir_val indexes[IR_MAX_LANES];
+    for (int i = 0; i < b->target->vector_bytes; i++)
+        indexes[i] =
+            ir_const(b, ir_scalar(IR_I8), i % 2 != to ? -1 : (i & 12) + (i & 2 ? second : first));
+    return ir_apply2(b, PRIM_LOOKUP, quad, ir_from_lanes(b, indexes, b->target->vector_bytes));
+}
+
+/* A field in quads as two int16: its value for this group, and the one `distance` further on. */
+static ir_val read_pair(header_reader *h, int which, int distance)
+{
+    ir_builder *b = h->b;
+    const packed_layout *layout = h->plan->layout;
+    const format_field *field = &layout->traits.format->fields[which];
+    const int byte = h->element * field->count / layout->elements % STEP;
+    const placement *quad = layout_value(layout, which, h->element) - byte;
+    if (h->known_quad[which] != quad)
+        h->quad[which] = join_pieces(b, h->plan, h->packed, 0, quad, 0x01010101);
+    h->known_quad[which] = quad;
+    const bool is_signed = field->kind == FIELD_SIGNED;
+    const ir_val pair =
+        ir_as(b, IR_I16, spread_bytes(b, h->quad[which], byte, byte + distance, is_signed));
+    return is_signed ? shift_bits(b, shift_bits(b, pair, 8 - field->bits), field->bits - 16) : pair;
 }
 
 static ir_val to_float(ir_builder *b, ir_val x)
@@ -160,12 +196,42 @@ static ir_val group_offset(header_reader *h, ir_val scale)
     return sum;
 }
 
-static ir_val twice_in_lane(ir_builder *b, const format_traits *traits, ir_val scale)
+/* The group's integer scale, in both halves of each lane. */
+static ir_val doubled_scale(header_reader *h)
 {
-    if (!traits->integer_scale.count)
+    ir_builder *b = h->b;
+    const packed_layout *layout = h->plan->layout;
+    const expr_list *factors = &layout->traits.integer_scale;
+    if (!factors->count)
         return ir_splat(b, IR_I16, 1);
-    const ir_val high = shift_bits(b, scale, 16);
+    const expr *first = factors->parts[0];
+    if (factors->count == 1 && first->op == EXPR_FIELD &&
+        layout_in_quads(layout, &layout->traits.format->fields[first->which]))
+        return read_pair(h, first->which, 0);
+    const ir_val scale = product(h, factors), high = shift_bits(b, scale, 16);
     return ir_binary(b, IR_OR, high, ir_immediate(b, IR_AND, scale, 0xffff));
+}
+
+static void decode_groups(const weight_slice *s, const weight_cursor *block, int panel,
+                          header_reader *h)
+{
+    ir_builder *b = s->b;
+    const matmul_plan *p = s->plan;
+    const format_traits *traits = &p->layout->traits;
+    for (int g = 0; g < p->chunks * p->groups; g++, h->element += p->layout->group) {
+        ir_val scale = {0};
+        if (!p->block_scaled || p->codes.residue) {
+            const ir_val integer = to_float(b, product(h, &traits->integer_scale));
+            scale = or_one(b, ir_combine(b, IR_MUL, product(h, &traits->real_scale), integer));
+        }
+        ir_store(b, header_slot(s, block, SLOT_SCALE, g, panel),
+                 p->block_scaled ? doubled_scale(h) : scale);
+        if (p->has_offset)
+            ir_store(b, header_slot(s, block, SLOT_OFFSET, g, panel), group_offset(h, scale));
+        if (p->paired_offsets && g % 2 == 0)
+            ir_store(b, header_slot(s, block, SLOT_OFFSET_PAIR, g / 2, panel),
+                     read_pair(h, traits->offset_integer->which, 1));
+    }
 }
 
 void decode_header(const weight_slice *s, const weight_cursor *block)
@@ -178,15 +244,12 @@ void decode_header(const weight_slice *s, const weight_cursor *block)
         if (p->block_scaled)
             ir_store(b, header_slot(s, block, SLOT_BLOCK_SCALE, 0, r),
                      or_one(b, product(&h, &traits->real_scale)));
-        for (int g = 0; g < p->chunks * p->groups; g++, h.element += p->layout->group) {
-            const ir_val integer = product(&h, &traits->integer_scale);
-            const ir_val real = product(&h, &traits->real_scale);
-            const ir_val scale = or_one(b, ir_combine(b, IR_MUL, real, to_float(b, integer)));
-            ir_store(b, header_slot(s, block, SLOT_SCALE, g, r),
-                     p->block_scaled ? twice_in_lane(b, traits, integer) : scale);
-            if (p->has_offset)
-                ir_store(b, header_slot(s, block, SLOT_OFFSET, g, r), group_offset(&h, scale));
+        if (p->paired_offsets) {
+            const ir_val sign = ir_floats(b, traits->offset.negated[0] ? -1 : 1);
+            ir_store(b, header_slot(s, block, SLOT_OFFSET_SCALE, 0, r),
+                     ir_binary(b, IR_MUL, evaluate(&h, traits->offset_real), sign));
         }
+        decode_groups(s, block, r, &h);
     }
 }
 

@@ -94,6 +94,18 @@ static const char *take_terms(format_traits *t, const expr *node, bool negated)
     return problem ? problem : take_terms(t, node->arg[1], negated != (node->op == EXPR_SUB));
 }
 
+static void split_offset(format_traits *t)
+{
+    for (int i = 0; i < 2 && t->offset.count == 1 && t->offset.parts[0]->op == EXPR_MUL; i++) {
+        const expr *real = t->offset.parts[0]->arg[i], *integer = t->offset.parts[0]->arg[!i];
+        if (real->real && span_of(t->format, real) % t->format->elements == 0 &&
+            integer->op == EXPR_FIELD && !integer->real) {
+            t->offset_real = real;
+            t->offset_integer = integer;
+        }
+    }
+}
+
 const char *traits_derive(const weight_format *format, format_traits *traits)
 {
     *traits = (format_traits){.format = format, .one_real_scale = true, .largest_integer_scale = 1};
@@ -103,6 +115,7 @@ const char *traits_derive(const weight_format *format, format_traits *traits)
     const char *problem = take_terms(traits, format->weight, false);
     if (problem || !traits->code)
         return problem ? problem : not_linear;
+    split_offset(traits);
     if (!field_is_real(traits->code))
         return traits->code->bits > 8 ? "its integer codes have more than 8 bits" : NULL;
     const int others =

@@ -20,7 +20,10 @@ typedef struct {
     expr_list offset;                    /* terms */
     int group;                           /* elements that share a scale and an offset; 0 for all */
     bool one_real_scale;                 /* the real factors hold for a whole block */
-    int64_t largest_integer_scale;       /* in magnitude */
+    int64_t largest_integer_scale;
+        /* in magnitude */ /* If the offset is one real for the block times one integer field: those
+                              two. Else NULL. */
+    const expr *offset_real, *offset_integer;
 } format_traits;
 
 /* Returns NULL, or what the kernels cannot do with this format. */

@@ -33,8 +33,8 @@ static bsk_status fill_weights(timing_data *data, const matmul_plan *plan, int64
     const weight_format *format = plan->layout->traits.format;
     if (data->filled_for == format->hash)
         return BSK_OK;
-    packed_matrix panel = {plan->layout, plan->lanes, plan->lanes,
-                           pattern_elements / plan->layout->elements * plan->layout->elements,
+    const int64_t block = plan->layout->elements;
+    packed_matrix panel = {plan->layout, plan->lanes, plan->lanes, pattern_elements / block * block,
                            NULL};
     const int64_t blocks = panel.rows * panel.cols / format->elements;
     uint8_t *file = malloc((size_t)(blocks * format->bytes));
@@ -42,7 +42,7 @@ static bsk_status fill_weights(timing_data *data, const matmul_plan *plan, int64
     if (!status) {
         const size_t size = matrix_bytes(&panel);
         panel.bytes = data->weights.bytes;
-        random_blocks(&(random_source){1}, format, blocks, file);
+        random_blocks(&(random_source){.state = 1}, format, blocks, file);
         reference_pack(&panel, file);
         for (size_t at = size; at < data->weights.size; at += size)
             memcpy(panel.bytes + at, panel.bytes,
