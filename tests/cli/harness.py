@@ -1,0 +1,78 @@
+"""Runs the command that $BESPOKE_COMMAND names, with private caches."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+from typing import Any
+
+import gguf_writer
+from gguf_writer import Tensor
+
+COMMAND = os.environ["BESPOKE_COMMAND"]
+PATIENCE = 120  # seconds
+# Compiling is what takes time, so tests that do not need a cold cache share this one.
+SHARED_CACHE = tempfile.mkdtemp(prefix="bespoke-cache-")
+atexit.register(shutil.rmtree, SHARED_CACHE, ignore_errors=True)
+
+Report = dict[str, Any]
+Argument = str | Path
+
+
+def shapes_of(report: Report) -> dict[tuple[str, int, int], int]:
+    return {(p["format"], p["rows"], p["cols"]): p["count"] for p in report["problems"]}
+
+
+class CommandTest(unittest.TestCase):
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory(prefix="bespoke test ")
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.path = self.folder / "my model.gguf"
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("BESPOKE_")}
+        self.environment["BESPOKE_CACHE"] = SHARED_CACHE
+
+    def use_cold_cache(self) -> None:
+        self.environment["BESPOKE_CACHE"] = str(self.folder / "cache")
+
+    def lose_the_worker(self) -> None:
+        self.environment["BESPOKE_WORKER"] = str(self.folder / "absent")
+
+    def model(self, *tensors: Tensor) -> Path:
+        return gguf_writer.write(self.path, tensors or [Tensor("blk.0.attn_q.weight")])
+
+    def start(self, *arguments: Argument, **streams: Any) -> subprocess.Popen[str]:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+        process = subprocess.Popen(
+            [COMMAND, *arguments], env=self.environment, encoding="utf-8", **streams
+        )
+        self.addCleanup(process.wait)
+        self.addCleanup(process.kill)
+        return process
+
+    def finish(self, process: subprocess.Popen[str], code: int) -> tuple[str, str]:
+        out, errors = process.communicate(timeout=PATIENCE)
+        self.assertEqual(process.returncode, code, errors)
+        # A sanitizer exits with 1, as an expected failure does.
+        self.assertNotRegex(errors or "", "Sanitizer|runtime error")
+        return out, errors
+
+    def text(self, *arguments: Argument, code: int = 0) -> tuple[str, str]:
+        """Returns stdout and stderr."""
+        return self.finish(self.start(*arguments), code)
+
+    def report(self, *arguments: Argument, code: int = 0) -> Report:
+        report: Report = json.loads(self.text("--json", *arguments, code=code)[0])
+        self.assertEqual("error" in report, code != 0)
+        return report
+
+    def assert_refused(self, words: str, *arguments: Argument, code: int = 1) -> None:
+        out, errors = self.text("--json", *arguments, code=code)
+        self.assertIn(words, errors)
+        self.assertIn(words, json.loads(out)["error"])

@@ -1,0 +1,232 @@
+"""The commands, their options and their reports."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import select
+import signal
+
+from gguf_writer import Tensor
+from harness import PATIENCE, CommandTest, shapes_of
+
+ONE_CASE = ("--format", "Q8_0", "--shape", "40X96")
+
+
+class Usage(CommandTest):
+    def test_help_lists_the_options_that_apply(self) -> None:
+        common = {"device", "threads", "json", "help", "version"}
+        narrowing = {"format", "shape", "tokens"}
+        options = {
+            "devices": set(),
+            "tune": {"budget", "force"},
+            "bench": narrowing,
+            "check": narrowing,
+        }
+        overview, _ = self.text("--help")
+        for command, own in options.items():
+            out, _ = self.text(command, "--help")
+            self.assertIn(f"\n  {command} ", overview)
+            self.assertEqual(set(re.findall(r"^  --(\w+)", out, re.MULTILINE)), common | own)
+            self.assertEqual(self.report(command, "-h"), {"help": out})
+
+    def test_version(self) -> None:
+        version = self.report("--version")["version"]
+        self.assertRegex(version, r"^\d+\.\d+\.\d+$")
+        self.assertEqual(self.text("tune", "--version")[0], f"bespoke {version}\n")
+
+    def test_mistakes_exit_with_2(self) -> None:
+        for line, words in {
+            "": "no command",
+            "tuen": "unknown command 'tuen'",
+            "tune --fast": "unknown option '--fast'",
+            "tune -xy": "unknown option '-xy'",
+            "tune --budget": "--budget needs a value",
+            "tune --force=1": "--force takes no value",
+            "tune a b": "unexpected argument 'b'",
+            "devices a": "unexpected argument 'a'",
+            "bench --force": "--force does not apply to 'bench'",
+            "bench --format q9_9": "no format 'q9_9'",
+            "bench --format q4_K --shape 8x96": "not whole q4_K blocks",
+            "bench --format f16": "no such matrix",
+        }.items():
+            with self.subTest(line):
+                self.assert_refused(words, *line.split(), code=2)
+
+    def test_numbers_are_strict(self) -> None:
+        for command, option, values in [
+            ("tune", "--budget", ["", "-1", "1s", "1,5", "nan", "inf", "0x10", "1.2.3", "."]),
+            ("tune", "--threads", ["0", "-1", "1025", "2.0", " 2", "9" * 30]),
+            ("bench", "--tokens", ["0", "1k", "65537"]),
+            ("check", "--shape", ["8", "8x", "x8", "0x32", "8x32x2", "8x-32", "8x1048608"]),
+        ]:
+            for value in values:
+                with self.subTest(option=option, value=value):
+                    self.assert_refused(f"{option} takes", command, option, value, code=2)
+
+    def test_json_after_a_mistake_still_counts(self) -> None:
+        self.assertIn(
+            "--fast", json.loads(self.text("tune", "--fast", "--json", code=2)[0])["error"]
+        )
+
+    def test_model_after_two_dashes(self) -> None:
+        self.assert_refused("--odd: No such file", "tune", "--", "--odd")
+
+    def test_output_that_cannot_be_written_is_a_failure(self) -> None:
+        with open("/dev/full", "w") as full:
+            self.assertIn("cannot write", self.finish(self.start("--help", stdout=full), 1)[1])
+
+
+class Devices(CommandTest):
+    def test_describes_the_cpu(self) -> None:
+        self.environment["BESPOKE_ISA"] = "portable"
+        (cpu,) = self.report("devices", "--device", "cpu", "--threads", "3")["devices"]
+        self.assertEqual((cpu["name"], cpu["target"], cpu["threads"]), ("cpu", "portable", 3))
+        self.assertIn("libgccjit", cpu["compiler"])
+        self.assertIn(cpu["model"], self.text("devices")[0])
+
+    def test_says_why_there_is_no_compiler(self) -> None:
+        self.lose_the_worker()
+        self.assertIn("compiler unavailable: cannot start the worker", self.text("devices")[0])
+        self.assertIsNone(self.report("devices")["devices"][0]["compiler"])
+
+    def test_unknown_device(self) -> None:
+        self.assert_refused("no device 'abacus'", "tune", "--device", "abacus")
+
+    def test_warnings_go_to_stderr(self) -> None:
+        self.environment["BESPOKE_CACHE"] = str(self.model() / "cache")
+        out, errors = self.text("check", *ONE_CASE, "--tokens", "1", "--json")
+        self.assertIn("bespoke: warning: ", errors)
+        self.assertTrue(json.loads(out)["problems"][0]["passed"])
+        self.environment["BESPOKE_LOG"] = "loud"
+        self.assert_refused("BESPOKE_LOG is 'loud'", "devices")
+
+
+def read_terminal(terminal: int, until: bytes | None = None) -> bytes:
+    """Reads up to a match of the pattern, or else until the command has closed its end."""
+    seen = b""
+    with contextlib.suppress(OSError):
+        while (
+            not (until and re.search(until, seen))
+            and select.select([terminal], [], [], PATIENCE)[0]
+        ):
+            if not (more := os.read(terminal, 4096)):
+                break
+            seen += more
+    return seen
+
+
+class Tune(CommandTest):
+    def test_a_second_run_does_nothing_unless_forced(self) -> None:
+        self.use_cold_cache()
+        command = ("tune", self.model(Tensor("w", (256, 64))), "--budget", "3")
+        first, second = self.report(*command), self.report(*command)
+        self.assertGreater(min(first["compiled"], first["measured"], first["seconds"]), 0)
+        self.assertEqual((second["compiled"], second["measured"]), (0, 0))
+        self.assertEqual(second["problems"], first["problems"])
+        tuned = next(p for p in first["problems"] if p["tuned"])
+        for key, amount in {
+            "gain": tuned["default_seconds"],
+            "ceiling_share": tuned["ceiling_seconds"],
+            "gmac_per_second": 256 * 64 * tuned["tokens"] / 1e9,
+            "gb_per_second": 8 * 34 * 64 / 1e9,
+        }.items():
+            self.assertAlmostEqual(tuned[key] * tuned["seconds"] / amount, 1, places=4)
+
+        out, errors = self.text(*command)
+        self.assertRegex(out, rf"q8_0 +64x256 +{tuned['tokens']} .* \d+\.\d\dx +\d+%")
+        self.assertIn("already tuned", out)
+        self.assertEqual(errors, "")
+        self.environment["BESPOKE_LOG"] = "debug"
+        out, errors = self.text(*command, "--force", "--json")
+        self.assertGreater(json.loads(out)["measured"], 0)
+        self.assertIn("bespoke: debug: ", errors)
+
+    def test_builtin_model_without_a_search(self) -> None:
+        report = self.report("tune", "--budget", "0")
+        weights = sum(rows * cols * count for (_, rows, cols), count in shapes_of(report).items())
+        self.assertEqual(weights, 1_235_746_816)  # Llama-3.2-1B, less its norms
+        self.assertEqual(report["measured"], 0)
+        self.assertEqual({p["seconds"] for p in report["problems"]}, {None})
+        out, _ = self.text("tune", "--budget", "0")
+        names, values = zip(
+            *re.findall(r"(\S+)=(\S+)", report["problems"][-1]["knobs"]), strict=True
+        )
+        self.assertIn(f"knobs: {'/'.join(names)}\n", out)
+        self.assertRegex(out, rf"q6_K +128256x2048 +\d+( +-){{4}}  {'/'.join(values)}\n")
+        self.assertLessEqual(max(map(len, out.splitlines())), 120)
+
+    def interrupt(self, number: signal.Signals, budget: str, until: bytes) -> tuple[str, bytes]:
+        """Signals a tune once its bar matches. Returns its stdout and what the terminal got."""
+        terminal, other_end = pty.openpty()
+        self.addCleanup(os.close, terminal)
+        process = self.start("tune", self.model(), "--budget", budget, "--json", stderr=other_end)
+        os.close(other_end)
+        seen = read_terminal(terminal, until)
+        process.send_signal(number)
+        seen += read_terminal(terminal)
+        return self.finish(process, 130)[0], seen
+
+    def test_ctrl_c_keeps_finished_problems(self) -> None:
+        self.use_cold_cache()
+        # Once the search is under way, the bar moves on from a problem only when it is finished.
+        out, seen = self.interrupt(
+            signal.SIGINT, "12", rb"(?s)[2-9]\d% ([^\x1b]+)\x1b.*% (?!\1\x1b)[^\x1b]+\x1b"
+        )
+        self.assertRegex(seen, rb"\r\[#+ *\] +\d+% q8_0")
+        self.assertRegex(seen, rb"\r\x1b\[Kbespoke: interrupted[^\x1b]*$")
+        stopped = json.loads(out)
+        self.assertTrue(stopped["interrupted"])
+        self.assertTrue(any(p["tuned"] for p in stopped["problems"]))
+        later = self.report("tune", self.path, "--budget", "0")
+        for problem in stopped["problems"]:
+            self.assertIn(problem, later["problems"])
+
+    def test_sigterm_stops_it_too(self) -> None:
+        self.use_cold_cache()
+        self.assertTrue(json.loads(self.interrupt(signal.SIGTERM, "600", rb"%")[0])["interrupted"])
+
+    def test_without_a_compiler(self) -> None:
+        self.use_cold_cache()
+        self.lose_the_worker()
+        self.assert_refused("cannot start the worker", "tune")
+
+
+class BenchAndCheck(CommandTest):
+    def test_bench_one_case(self) -> None:
+        (problem,) = self.report("bench", *ONE_CASE, "--tokens", "5")["problems"]
+        case = [problem[key] for key in ("format", "rows", "cols", "tokens", "tuned")]
+        self.assertEqual(case, ["q8_0", 40, 96, 5, False])
+        self.assertGreater(problem["seconds"], 0)
+        out, _ = self.text("bench", *ONE_CASE, "--tokens", "1")
+        self.assertRegex(out, r"q8_0 +40x96 +1 +\d.*% +no  ")
+
+    def test_bench_times_each_problem_that_tune_has(self) -> None:
+        tuned = self.report("tune", self.model(), "--budget", "0")["problems"]
+        timed = self.report("bench", self.path)["problems"]
+        self.assertEqual([p["tokens"] for p in timed], [p["tokens"] for p in tuned])
+
+    def test_check_covers_the_model_and_every_format(self) -> None:
+        report = self.report("check", self.model(), "--tokens", "1")
+        self.assertIn(("q8_0", 8, 64), shapes_of(report))
+        self.assertLessEqual(
+            {"f32", "bf16", "q4_0", "q5_K"}, {p["format"] for p in report["problems"]}
+        )
+        for problem in report["problems"]:
+            self.assertTrue(problem["passed"])
+            self.assertLessEqual(problem["error"] or 0, problem["error_limit"])
+
+    def test_check_narrows(self) -> None:
+        report = self.report("check", "--format", "q6_k", "--tokens", "1")
+        self.assertEqual(
+            set(shapes_of(report)),
+            {("q6_K", 512, 2048), ("q6_K", 2048, 8192), ("q6_K", 128256, 2048)},
+        )
+        self.assertIn("1 of 1 checks passed", self.text("check", *ONE_CASE, "--tokens", "1")[0])
+
+    def test_a_failed_check_exits_with_1(self) -> None:
+        self.lose_the_worker()
+        out, errors = self.text("check", *ONE_CASE, code=1)
+        self.assertRegex(errors, r"(\d+) of \1 checks failed.*cannot start the worker")
+        self.assertIn("\n0 of ", out)
