@@ -96,12 +96,11 @@ bool cache_find_choice(tuning_cache *cache, const choice_key *key, stored_choice
 bool cache_find_nearest(tuning_cache *cache, const choice_key *key, choice_key *found,
                         stored_choice *choice)
 {
-    return find(
-        cache,
-        SELECT_CHOICE
-        " AND seconds > 0 ORDER BY "
-        "2 * max(cols / ?10, ?10 / cols) + max(rows / ?9, ?9 / rows), abs(threads - ?8) LIMIT 1",
-        key, found, choice);
+    return find(cache,
+                SELECT_CHOICE
+                " AND seconds > 0 ORDER BY "
+                "2 * max(cols / ?10, ?10 / cols) + max(rows / ?9, ?9 / rows), abs(threads - ?8)",
+                key, found, choice);
 }
 
 void cache_store_choice(tuning_cache *cache, const choice_key *key, const stored_choice *choice,

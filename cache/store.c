@@ -41,9 +41,10 @@ static int execute(sqlite3 *db, const store_statement *statement,
             code = sqlite3_bind_double(prepared, i + 1, value->number);
     }
     if (code == SQLITE_OK)
-        code = sqlite3_step(prepared);
+        while ((code = sqlite3_step(prepared)) == SQLITE_ROW && take && !take(prepared, out))
+            continue;
     if (take)
-        *taken = code == SQLITE_ROW && take(prepared, out);
+        *taken = code == SQLITE_ROW;
     sqlite3_finalize(prepared);
     return code == SQLITE_ROW || code == SQLITE_DONE ? SQLITE_OK : code;
 }

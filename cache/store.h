@@ -48,7 +48,7 @@ typedef struct {
     (&(store_statement){sql, (const store_value[]){__VA_ARGS__},                                   \
                         sizeof((const store_value[]){__VA_ARGS__}) / sizeof(store_value)})
 
-/* Hands the first row to `take`, which returns whether it is sound. Memory is asked first. */
+/* Hands rows to `take` until it returns that one is sound. Memory is asked first. */
 bool store_read(store *s, const store_statement *query, bool (*take)(sqlite3_stmt *row, void *out),
                 void *out);
 void store_write(store *s, const store_statement *change);
