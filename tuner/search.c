@@ -10,6 +10,7 @@
 
 enum { PATIENCE = 48 };              /* trials without a new best */
 static const double far_move = 1.02; /* expected cost of each value that an untried move skips */
+static const float worst_move = 4, failed_move = 5; /* effects */
 
 typedef struct {
     tuner_point point;
@@ -51,7 +52,8 @@ static void try_point(search *s, const tuner_point *point)
         const int knob = only_difference(&old->point, point);
         if (knob < 0 || !isfinite(old->cost))
             continue;
-        const float effect = (float)fmin(new.cost / old->cost, 4);
+        const float effect =
+            isfinite(new.cost) ? fminf((float)(new.cost / old->cost), worst_move) : failed_move;
         s->effect[knob][old->point.at[knob]][point->at[knob]] = effect;
         if (isfinite(new.cost))
             s->effect[knob][point->at[knob]][old->point.at[knob]] = 1 / effect;
@@ -62,13 +64,21 @@ static void try_point(search *s, const tuner_point *point)
     s->count++;
 }
 
-/* An untried move is expected to do what its known steps did. Skipping values costs a little. */
+/* An untried move is expected to do what the longest known part of it did, and each value that it
+ * goes beyond that costs a little. A value that failed says nothing about those behind it. */
 static double expected_effect(const search *s, int knob, int from, int to)
 {
-    if (s->effect[knob][from][to] > 0)
-        return s->effect[knob][from][to];
-    const int before = to + (to > from ? -1 : 1);
-    return before == from ? 1 : expected_effect(s, knob, from, before) * far_move;
+    const float *effects = s->effect[knob][from];
+    if (effects[to] > 0)
+        return effects[to];
+    const int back = to > from ? -1 : 1;
+    double beyond = 1;
+    for (int known = to + back; known != from; known += back) {
+        beyond *= far_move;
+        if (effects[known] > 0 && effects[known] != failed_move)
+            return (double)effects[known] * beyond;
+    }
+    return beyond;
 }
 
 static bool next_point(const search *s, tuner_point *next)
