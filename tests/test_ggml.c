@@ -1,0 +1,169 @@
+/* Against ggml: decoding bit for bit, and the error of a multiply. */
+#include <math.h>
+
+#include <ggml-cpu.h>
+#include <ggml.h>
+#define GGML_COMMON_IMPL_C
+#include <ggml-common.h>
+
+#include "tests/support.h"
+
+/* Enough outputs that two errors of the same rounding differ by far less than the 10% allowed. */
+enum { ROWS = 128, COLS = 2048, TOKENS = 64 };
+
+static enum ggml_type type_of(const weight_format *format)
+{
+    for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
+        if (!ggml_type_name(type) || strcasecmp(ggml_type_name(type), format->name) != 0)
+            continue;
+        assert_int_equal(format->elements, ggml_blck_size(type));
+        assert_int_equal(format->bytes, ggml_type_size(type));
+        return type;
+    }
+    test_fail(__FILE__, __LINE__, "ggml has no type %s", format->name);
+}
+
+static test_matrix quantized_by_ggml(const weight_format *format, int64_t rows)
+{
+    const test_matrix m = matrix_make(format, rows, COLS);
+    float *source = allocate(rows * COLS, sizeof *source);
+    for (int64_t i = 0; i < rows * COLS; i++)
+        source[i] = (float)(0.02 * random_normal(&test_random));
+    assert_int_equal(ggml_quantize_chunk(type_of(format), source, m.bytes, 0, rows, COLS, NULL),
+                     m.size);
+    free(source);
+    matrix_decode(&m);
+    return m;
+}
+
+static void expect_same_values(const test_matrix *m)
+{
+    const int64_t count = m->rows * m->cols;
+    float *theirs = allocate(count, sizeof *theirs);
+    if (type_of(m->format) == GGML_TYPE_F32)
+        memcpy(theirs, m->bytes, m->size);
+    else
+        ggml_get_type_traits(type_of(m->format))->to_float(m->bytes, theirs, count);
+    for (int64_t i = 0; i < count; i++) {
+        const float ours = (float)m->values[i];
+        EXPECT(isnan(ours) ? isnan(theirs[i])
+                           : ours == theirs[i] && !signbit(ours) == !signbit(theirs[i]),
+               "%s, element %d: %a, and in ggml %a", m->format->name, (int)i, (double)ours,
+               (double)theirs[i]);
+    }
+    free(theirs);
+}
+
+static void expect_decodes_as_ggml(const char *description)
+{
+    weight_format *format = parse_format(description);
+    const test_matrix m = quantized_by_ggml(format, 32);
+    expect_same_values(&m);
+    for (int round = 0; round < (full_run() ? 16 : 2); round++) {
+        random_fill(m.bytes, m.size);
+        matrix_decode(&m);
+        expect_same_values(&m);
+    }
+    matrix_free(&m);
+    format_free(format);
+}
+
+static void builtin_formats_decode_exactly(void **state)
+{
+    for (const format_source *source = builtin_formats; source->name; source++)
+        expect_decodes_as_ggml(source->text);
+}
+
+static void tables_exponents_and_digits_decode_exactly(void **state)
+{
+    static const char *const names[] = {"iq4_xs", "mxfp4", "tq1_0"};
+    for (int i = 0; i < COUNT(names); i++) {
+        char *text = read_description(names[i]);
+        expect_decodes_as_ggml(text);
+        free(text);
+    }
+}
+
+static void a_grid_decodes_exactly(void **state)
+{
+    static const char marker[] = "[GRID_POINTS";
+    char *outline = read_description("iq3_s"), *text;
+    const char *place = strstr(outline, marker);
+    EXPECT(place, "the description has no place for the grid");
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    fprintf(out, "%.*s[", (int)(place - outline), outline);
+    for (int i = 0; i < 4 * COUNT(iq3s_grid); i++)
+        fprintf(out, "%u, ", iq3s_grid[i / 4] >> i % 4 * 8 & 255);
+    fputs(place + strlen(marker), out);
+    fclose(out);
+    expect_decodes_as_ggml(text);
+    free(text);
+    free(outline);
+}
+
+static double ggml_error(const test_product *p)
+{
+    struct ggml_context *context = ggml_init((struct ggml_init_params){.mem_size = 16 << 20});
+    struct ggml_tensor *weights =
+        ggml_new_tensor_2d(context, type_of(p->matrix->format), COLS, ROWS);
+    struct ggml_tensor *input = ggml_new_tensor_2d(context, GGML_TYPE_F32, COLS, TOKENS);
+    memcpy(weights->data, p->matrix->bytes, ggml_nbytes(weights));
+    memcpy(input->data, p->input, ggml_nbytes(input));
+    struct ggml_tensor *output = ggml_mul_mat(context, weights, input);
+    struct ggml_cgraph *graph = ggml_new_graph(context);
+    ggml_build_forward_expand(graph, output);
+    assert_int_equal(ggml_graph_compute_with_ctx(context, graph, 1), GGML_STATUS_SUCCESS);
+    memcpy(p->output, output->data, ggml_nbytes(output));
+    ggml_free(context);
+    return product_error(p);
+}
+
+/* The same tokens, in batches of a size that one bucket's kernel serves. */
+static double our_error(const bsk_weights *weights, const test_product *p, int64_t batch)
+{
+    memset(p->output, 0, sizeof(float[TOKENS][ROWS]));
+    for (int64_t first = 0; first < TOKENS; first += batch)
+        EXPECT_OK(bsk_matmul(weights, p->input + first * COLS, min_i64(batch, TOKENS - first),
+                             p->output + first * ROWS));
+    return product_error(p);
+}
+
+static void errors_are_within_a_tenth_of_ggmls(void **state)
+{
+    bsk_context *context = open_context((bsk_context_params){0});
+    for (const format_source *source = builtin_formats; source->name; source++) {
+        weight_format *format = parse_format(source->text);
+        const test_matrix m = quantized_by_ggml(format, ROWS);
+        bsk_weights *weights = create_weights(context, &m);
+        for (input_kind kind = INPUT_ORDINARY; kind <= INPUT_OUTLIERS; kind++) {
+            test_product p = product_make(&m, kind, TOKENS, 0);
+            const double theirs = ggml_error(&p);
+            EXPECT(theirs < 0.1, "%s: ggml's error of %g is no yardstick", format->name, theirs);
+            for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++) {
+                const double ours = our_error(weights, &p, bsk_bucket_tokens(bucket));
+                EXPECT(ours <= 1.1 * theirs + 1e-5, "%s, input %d, bucket %d: %g, and in ggml %g",
+                       format->name, kind, bucket, ours, theirs);
+            }
+            product_free(&p);
+        }
+        bsk_weights_destroy(weights);
+        matrix_free(&m);
+        format_free(format);
+    }
+    bsk_context_destroy(context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(builtin_formats_decode_exactly),
+        cmocka_unit_test(tables_exponents_and_digits_decode_exactly),
+        cmocka_unit_test(a_grid_decodes_exactly),
+        cmocka_unit_test(errors_are_within_a_tenth_of_ggmls),
+    };
+    ggml_cpu_init();
+    const int failures = RUN_TESTS(tests);
+    ggml_quantize_free();
+    return failures;
+}
