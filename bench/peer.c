@@ -27,6 +27,18 @@ void *allocate(size_t size)
     return memset(bytes, 0, size);
 }
 
+static void log_errors(enum ggml_log_level level, const char *text, void *user)
+{
+    if (level == GGML_LOG_LEVEL_ERROR)
+        fputs(text, stderr);
+}
+
+void peer_start(void)
+{
+    ggml_log_set(log_errors, NULL);
+    ggml_cpu_init();
+}
+
 static ggml_backend_dev_t cpu_device(void)
 {
     return ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);

@@ -10,6 +10,8 @@ typedef struct {
     int count, threads;
 } peer_weights;
 
+void peer_start(void);
+
 /* Path 0 is the plain one; the others are its repacking buffers. False if the path does not exist
  * or does not take this matrix. */
 bool peer_create(peer_weights *peer, int path, enum ggml_type type, int64_t rows, int64_t cols,

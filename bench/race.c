@@ -1,7 +1,6 @@
 /* Races Bespoke's C API against llama.cpp's best CPU path: interleaved, at equal threads, with
  * activation quantization included and weights that stream from memory. */
 #include <getopt.h>
-#include <ggml-cpu.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,7 +136,7 @@ int main(int argc, char **argv)
     }
     bsk_context *context, *packer;
     bsk_ceilings best = {0};
-    ggml_cpu_init();
+    peer_start();
     must(bsk_context_create(&(bsk_context_params){.threads = o.threads}, &context));
     must(bsk_context_create(&(bsk_context_params){.threads = 1}, &packer));
     for (int f = 0; f < o.format_count; f++) {

@@ -7,7 +7,7 @@ enum { MESSAGE_SIZE = 512 };
 
 /* Sets this thread's bsk_last_error(), which may be among the arguments. */
 __attribute__((format(printf, 1, 2))) void set_error(const char *format, ...);
-#define FAIL(status, ...) (set_error(__VA_ARGS__), (status))
+#define FAIL(status, ...) (set_error(__VA_ARGS__), (bsk_status)(status))
 #define OUT_OF_MEMORY() FAIL(BSK_NO_MEMORY, "out of memory")
 
 double seconds_now(void);

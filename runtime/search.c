@@ -121,9 +121,13 @@ static int find_finalists(searcher *s, matmul_knobs *finalists)
                          .user = s};
     for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++)
         space.sizes[knob] = matmul_knob_values(&s->problem->space, knob, s->values[knob]);
-    const tuner_point seeds[] = {point_of(s, &s->runners[0]), point_of(s, &s->problem->knobs)};
+    matmul_knobs starts[SEED_COUNT];
+    matmul_seed_knobs(&s->problem->space, starts);
+    tuner_point seeds[SEED_COUNT + 1] = {[SEED_COUNT] = point_of(s, &s->problem->knobs)};
+    for (int i = 0; i < SEED_COUNT; i++)
+        seeds[i] = point_of(s, &starts[i]);
     tuner_point best[FINALISTS];
-    const int count = tuner_search(&space, seeds, 2, best, FINALISTS);
+    const int count = tuner_search(&space, seeds, SEED_COUNT + 1, best, FINALISTS);
     for (int i = 0; i < count; i++)
         finalists[i] = knobs_at(s, &best[i]);
     return count;

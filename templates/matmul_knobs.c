@@ -48,6 +48,8 @@ static bool suits(const matmul_problem *problem, matmul_knob knob, int value)
     const packed_layout *layout = problem->layout;
     if (knob == KNOB_DEPTH)
         return value >= layout->elements;
+    if (knob == KNOB_UNPACK) /* float32 weights would only be copied */
+        return value == UNPACK_IN_LOOP || layout->traits.code->kind != FIELD_F32;
     if (knob != KNOB_ACTIVATIONS || value == ACTIVATIONS_FLOAT)
         return true;
     if (problem->float_activations || field_is_real(layout->traits.code))
@@ -106,6 +108,8 @@ static matmul_knobs made_valid(const matmul_problem *problem, matmul_knobs knobs
 {
     if (must_unpack(problem, knobs.value[KNOB_ACTIVATIONS]))
         knobs.value[KNOB_UNPACK] = UNPACK_TO_SLICE;
+    if (!suits(problem, KNOB_UNPACK, knobs.value[KNOB_UNPACK]))
+        knobs.value[KNOB_UNPACK] = UNPACK_IN_LOOP;
     while (!suits(problem, KNOB_DEPTH, knobs.value[KNOB_DEPTH]))
         knobs.value[KNOB_DEPTH] *= 2;
     return knobs;
@@ -116,20 +120,35 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
     static const matmul_knobs with_integers[BUCKET_COUNT] = {
         {{0, UNPACK_IN_LOOP, 2, 1, 2048, 1024, 1, 48}},
         {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 2, 4, 512, 512, 1, 48}},
+        {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
         {{0, UNPACK_TO_SLICE, 2, 4, 512, 0, 8, 144}},
     };
     static const matmul_knobs with_floats[BUCKET_COUNT] = {
-        {{0, UNPACK_IN_LOOP, 4, 1, 256, 1024, 1, 48}},
-        {{0, UNPACK_IN_LOOP, 3, 4, 256, 1024, 1, 48}},
+        {{0, UNPACK_IN_LOOP, 4, 1, 256, 256, 1, 48}},
+        {{0, UNPACK_IN_LOOP, 3, 4, 256, 512, 1, 48}},
         {{0, UNPACK_TO_SLICE, 3, 4, 128, 512, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 3, 4, 128, 512, 8, 144}},
+        {{0, UNPACK_TO_SLICE, 2, 6, 256, 0, 8, 144}},
     };
     const int activations = default_activations(problem);
     matmul_knobs knobs =
         (activations == ACTIVATIONS_FLOAT ? with_floats : with_integers)[problem->bucket];
     knobs.value[KNOB_ACTIVATIONS] = activations;
     return made_valid(problem, knobs);
+}
+
+void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT])
+{
+    const matmul_knobs own = seeds[0] = matmul_default_knobs(problem);
+    matmul_problem others[] = {*problem, *problem, *problem};
+    others[0].float_activations = true;
+    others[1].bucket = (int)min_i64(problem->bucket + 1, BUCKET_COUNT - 1);
+    others[2].bucket = (int)max_i64(problem->bucket - 1, 0);
+    for (int i = 1; i < SEED_COUNT; i++) {
+        seeds[i] = matmul_default_knobs(&others[i - 1]);
+        for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++)
+            if (!is_offered(problem, knob, seeds[i].value[knob]))
+                seeds[i].value[knob] = own.value[knob];
+    }
 }
 
 matmul_knobs matmul_simplest_knobs(const matmul_problem *problem)

@@ -57,6 +57,10 @@ int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs);
 /* The untuned choice. It rounds activations no more coarsely than the error limit's model. */
 matmul_knobs matmul_default_knobs(const matmul_problem *problem);
+/* Where a search starts: the default, then kernels that are several knobs away from it, namely the
+ * defaults for float activations and for the neighbouring buckets. Some may repeat. */
+enum { SEED_COUNT = 4 };
+void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT]);
 /* The plainest kernel, for when the default fails its check. */
 matmul_knobs matmul_simplest_knobs(const matmul_problem *problem);
 /* The same for all knobs that compile to the same code. */

@@ -14,6 +14,7 @@ typedef struct {
     ir_val rows, tiles, tokens;
     ir_val blocks, panel_bytes; /* of a whole row, and of a whole panel */
     ir_val sums, tile_sums_bytes;
+    ir_val token_pace; /* the prefetch pace of a tile of one token */
 } nest;
 
 void copy_floats(ir_builder *b, ir_val to, ir_val from, ir_val count)
@@ -48,8 +49,11 @@ static ir_val prefetch_lead(const nest *n, ir_val tile, ir_val slice_offset)
     const matmul_plan *p = n->plan;
     const int64_t slice_bytes = (int64_t)p->slice_blocks * p->layout->bytes * p->lanes;
     const ir_val tile_bytes = ir_immediate(b, IR_MUL, n->panel_bytes, p->panels);
-    const ir_val distance = ir_immediate(b, IR_ADD, ir_arg(b, IR_I64, MULTIPLY_PREFETCH),
-                                         p->unpacked ? slice_bytes : 0);
+    /* A slice that is unpacked or read again must be whole before its turn. */
+    const ir_val one_pass = ir_index(b, p->unpacked ? 0 : p->knobs.value[KNOB_TOKENS]);
+    const ir_val whole_slice =
+        ir_choose(b, one_pass, n->tokens, ir_index(b, slice_bytes), ir_index(b, 0));
+    const ir_val distance = ir_binary(b, IR_ADD, ir_arg(b, IR_I64, MULTIPLY_PREFETCH), whole_slice);
     const ir_val in_first_tile =
         ir_binary(b, IR_SUB, distance, ir_binary(b, IR_MUL, tile, tile_bytes));
     const ir_val in_next_call =
@@ -88,11 +92,17 @@ static void multiply_tokens(const nest *n, const weight_slice *s, ir_val activat
     ir_builder *b = n->b;
     const matmul_plan *p = n->plan;
     const ir_val done = ir_var(b, ir_index(b, 0));
+    const ir_val columns = ir_immediate(b, IR_MUL, s->blocks, p->layout->elements);
+    const ir_val token_share =
+        ir_immediate(b, IR_SHR, ir_binary(b, IR_MUL, columns, n->token_pace), PACE_SHIFT);
     for (int width = p->knobs.value[KNOB_TOKENS]; width > 0; width = (int)min_i64(width - 1, 4)) {
         const ir_val end = ir_immediate(b, IR_SUB, n->tokens, width - 1);
         const ir_val token = ir_for(b, ir_get(b, done), end, width);
         const ir_val values = ir_element(b, activations, token, ir_index(b, p->token_bytes));
-        multiply_tile(s, width, values,
+        weight_slice turn = *s;
+        turn.lead = ir_element(b, s->lead, token, token_share);
+        turn.pace = ir_immediate(b, IR_MUL, n->token_pace, width);
+        multiply_tile(&turn, width, values,
                       ir_element(b, sums, token, ir_index(b, 4 * (int64_t)p->tile_rows)));
         ir_set(b, done, ir_immediate(b, IR_ADD, token, width));
         ir_end(b);
@@ -135,6 +145,9 @@ static void build_multiply(ir_builder *b, const matmul_plan *p)
     n.sums =
         ir_immediate(b, IR_ADD, ir_arg(b, IR_PTR, MULTIPLY_SCRATCH), matmul_scratch_bytes(p, 0, 0));
     n.tile_sums_bytes = ir_immediate(b, IR_MUL, n.tokens, 4 * (int64_t)p->tile_rows);
+    const int64_t column_bytes =
+        (int64_t)PACE_ONE * p->layout->bytes * p->lanes / p->layout->elements;
+    n.token_pace = ir_binary(b, IR_DIV, ir_index(b, column_bytes), n.tokens);
     clear_sums(&n);
 
     const ir_val activations = ir_var(b, ir_arg(b, IR_PTR, MULTIPLY_ACTIVATIONS));

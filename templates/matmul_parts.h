@@ -3,6 +3,8 @@
 
 #include "templates/matmul.h"
 
+enum { PACE_SHIFT = 16, PACE_ONE = 1 << PACE_SHIFT };
+
 /* The slice of one tile of rows that is being multiplied. */
 typedef struct {
     ir_builder *b;
@@ -10,7 +12,10 @@ typedef struct {
     ir_val blocks;             /* in the slice */
     ir_val packed[MAX_PANELS]; /* each panel's first block in it */
     ir_val unpacked;           /* scratch for the decoded slice */
-    ir_val lead;               /* from a packed byte to the one to prefetch */
+    /* Every tile of tokens prefetches its share of the weights that come next, so that memory is
+     * busy all the time. */
+    ir_val lead; /* from a panel's slice to this tile's share */
+    ir_val pace; /* bytes of that for each column, in 1/PACE_ONE */
 } weight_slice;
 
 /* A place in a slice: the start of a block, or of a chunk in it. */
@@ -42,9 +47,8 @@ void decode_header(const weight_slice *s, const weight_cursor *block);
 void unpack_slice(const weight_slice *s);
 /* A step of integer codes or a column of floats, from wherever the plan keeps them. */
 ir_val load_weights(const weight_slice *s, const weight_cursor *at, int panel, int index);
-/* For the `index`th run of `elements` in a block. */
-void prefetch_weights(const weight_slice *s, const weight_cursor *block, ir_val index,
-                      int elements);
+/* For the `index`th run of `elements` in the slice. */
+void prefetch_weights(const weight_slice *s, ir_val index, int elements);
 
 /* matmul_tile.c: adds the slice's products with `tokens` tokens to sums[token][panel]. */
 void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val sums);

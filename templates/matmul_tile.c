@@ -10,6 +10,7 @@ typedef struct {
     const matmul_plan *plan;
     const weight_slice *slice;
     int tokens, cells;
+    ir_val block;            /* the current one's index in the slice */
     weight_cursor at;        /* the current chunk */
     ir_val activations;      /* the first token's part of it */
     ir_val total[MAX_CELLS]; /* variables: float sums */
@@ -127,11 +128,12 @@ static void apply_paired_offsets(tile *t, const weight_cursor *block)
 static void open_runs(tile *t, const weight_cursor *block, ir_val activations, int elements)
 {
     ir_builder *b = t->b;
-    const ir_val index = ir_repeat(b, ir_index(b, t->plan->layout->elements / elements));
+    const ir_val runs = ir_index(b, t->plan->layout->elements / elements),
+                 index = ir_repeat(b, runs);
     t->at = advance_cursor(t->slice, block, index, elements);
     t->activations =
         ir_element(b, activations, index, ir_index(b, t->plan->chunk_bytes * elements / CHUNK));
-    prefetch_weights(t->slice, block, index, elements);
+    prefetch_weights(t->slice, ir_element(b, index, t->block, runs), elements);
 }
 
 static void integer_block(tile *t, const weight_cursor *block, ir_val activations)
@@ -187,9 +189,9 @@ void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val
     for (int cell = 0; cell < t.cells; cell++)
         t.total[cell] = ir_var(b, ir_floats(b, 0));
 
-    const ir_val index = ir_repeat(b, s->blocks);
-    const weight_cursor block = block_cursor(s, index);
-    const ir_val values = ir_element(b, activations, index, ir_index(b, p->block_bytes));
+    t.block = ir_repeat(b, s->blocks);
+    const weight_cursor block = block_cursor(s, t.block);
+    const ir_val values = ir_element(b, activations, t.block, ir_index(b, p->block_bytes));
     if (p->integer)
         integer_block(&t, &block, values);
     else

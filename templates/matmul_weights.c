@@ -331,18 +331,19 @@ void unpack_slice(const weight_slice *s)
     ir_end(b);
 }
 
-void prefetch_weights(const weight_slice *s, const weight_cursor *block, ir_val index, int elements)
+void prefetch_weights(const weight_slice *s, ir_val index, int elements)
 {
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
     if (!p->knobs.value[KNOB_PREFETCH])
         return;
-    const int64_t bytes =
+    const int64_t most =
         ceil_div((int64_t)p->layout->bytes * p->lanes * elements, p->layout->elements);
-    const ir_val ahead = ir_element(b, s->lead, index, ir_index(b, bytes));
+    const ir_val done = ir_binary(b, IR_MUL, index, ir_immediate(b, IR_MUL, s->pace, elements));
+    const ir_val ahead = ir_binary(b, IR_ADD, s->lead, shift_bits(b, done, -PACE_SHIFT));
     for (int r = 0; r < p->panels; r++) {
-        const ir_val first = ir_binary(b, IR_ADD, block->packed[r], ahead);
-        for (int offset = 0; offset < bytes; offset += 64)
+        const ir_val first = ir_binary(b, IR_ADD, s->packed[r], ahead);
+        for (int offset = 0; offset < most; offset += 64)
             ir_read(b, PRIM_PREFETCH, ir_at(first, offset));
     }
 }
