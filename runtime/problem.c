@@ -55,22 +55,26 @@ tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int buc
 
 bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_entry **kernel)
 {
-    const matmul_knobs fallbacks[] = {matmul_default_knobs(&problem->space),
-                                      matmul_simplest_knobs(&problem->space)};
     const format_entry *format = problem->shape->format;
     bsk_status status = kernel_obtain(context, format, &problem->knobs, WORKER_PATIENCE, kernel);
+    if (status != BSK_NO_KERNEL)
+        return status;
+    char knobs[KNOBS_TEXT], reason[MESSAGE_SIZE];
+    matmul_knobs_print(&problem->knobs, knobs);
+    snprintf(reason, sizeof reason, "%s", bsk_last_error());
+    const matmul_knobs fallbacks[] = {matmul_default_knobs(&problem->space),
+                                      matmul_simplest_knobs(&problem->space)};
     for (int i = 0; i < 2 && status == BSK_NO_KERNEL; i++) {
-        if (memcmp(&problem->knobs, &fallbacks[i], sizeof *fallbacks) == 0)
+        if (matmul_knobs_equal(&problem->knobs, &fallbacks[i]))
             continue;
-        char knobs[KNOBS_TEXT];
-        matmul_knobs_print(&problem->knobs, knobs);
-        context_log(context, BSK_LOG_WARNING, "%s with %s is dropped: %s", format->format->name,
-                    knobs, bsk_last_error());
         problem->knobs = fallbacks[i];
-        problem->source = CHOICE_DEFAULT;
-        problem->record = (stored_choice){.effort = problem->record.effort};
         status = kernel_obtain(context, format, &problem->knobs, WORKER_PATIENCE, kernel);
     }
+    /* With no effort, this never replaces a stored winner: the failure may be a passing one. */
+    problem->record = (stored_choice){0};
+    if (!status)
+        context_log(context, BSK_LOG_WARNING, "a plainer kernel replaces %s with %s: %s",
+                    format->format->name, knobs, reason);
     return status;
 }
 
@@ -95,12 +99,11 @@ static void store_choice(bsk_context *context, tuning_problem *p, const kernel_e
 bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool overwrite)
 {
     kernel_entry *kernel;
-    const choice_source source = problem->source;
     bsk_status status;
     if ((status = problem_kernel(context, problem, &kernel)) ||
         (status = kernel_adopt(context, kernel)))
         return status;
-    store_choice(context, problem, kernel, overwrite || problem->source != source);
+    store_choice(context, problem, kernel, overwrite);
     const matmul_kernel bound =
         matmul_bind(&kernel->module, problem->space.layout, problem->space.target, &problem->knobs);
     if ((status = workspace_reserve(&context->space, &bound.plan, problem->shape->cols,

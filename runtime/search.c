@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "tuner/tuner.h"
 
@@ -85,18 +84,13 @@ static bool is_valid(void *user, const tuner_point *point)
     return matmul_knobs_valid(&s->problem->space, &knobs);
 }
 
-static bool same_knobs(const matmul_knobs *x, const matmul_knobs *y)
-{
-    return memcmp(x, y, sizeof *x) == 0;
-}
-
 /* A candidate's cost is its time over the default's, taken turn about, because a machine's speed
  * drifts by more than candidates differ. */
 static double measure_point(void *user, const tuner_point *point)
 {
     searcher *s = user;
     s->runners[1] = knobs_at(s, point);
-    if (same_knobs(&s->runners[0], &s->runners[1]))
+    if (matmul_knobs_equal(&s->runners[0], &s->runners[1]))
         return 1;
     if (!isfinite(sample_runner(s, 1))) /* compiles and checks it, outside the race */
         return HUGE_VAL;
@@ -136,7 +130,7 @@ static int find_finalists(searcher *s, matmul_knobs *finalists)
 static int add_runner(searcher *s, int count, const matmul_knobs *knobs)
 {
     for (int i = 0; i < count; i++)
-        if (same_knobs(&s->runners[i], knobs))
+        if (matmul_knobs_equal(&s->runners[i], knobs))
             return count;
     s->runners[count] = *knobs;
     return count + 1;

@@ -10,6 +10,9 @@ static const double tune_budget = 60;
 static const double usable_share = 0.94;   /* of a budget: the last candidate and finals run over */
 static const double least_for_a_group = 1; /* seconds */
 
+/* A first run does not search for a shape with fewer weights in all: no gain would repay it. */
+static const double fewest_weights = 16384;
+
 typedef struct {
     tuning_problem *problems;
     tuning_problem **open; /* those that want a search */
@@ -149,7 +152,8 @@ bsk_status prepare_shapes(bsk_context *context)
         if (shape->live_weights && !shape->ready)
             list_add(context, &list, shape, shape->live_weights);
     for (int i = 0; i < list.count && context->budget_left > 0; i++)
-        if (list.problems[i].source < CHOICE_OTHER_THREADS)
+        if (list.problems[i].source < CHOICE_OTHER_THREADS &&
+            weight_of(&list.problems[i]) >= fewest_weights)
             list.open[list.open_count++] = &list.problems[i];
 
     const bsk_tune_params no_callbacks = {0};

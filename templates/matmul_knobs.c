@@ -157,6 +157,11 @@ matmul_knobs matmul_simplest_knobs(const matmul_problem *problem)
                       (matmul_knobs){{ACTIVATIONS_FLOAT, UNPACK_TO_SLICE, 1, 1, 256, 0, 1, 48}});
 }
 
+bool matmul_knobs_equal(const matmul_knobs *x, const matmul_knobs *y)
+{
+    return memcmp(x, y, sizeof *x) == 0;
+}
+
 matmul_knobs matmul_code_knobs(const matmul_knobs *knobs)
 {
     matmul_knobs code = *knobs;

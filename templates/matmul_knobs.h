@@ -63,6 +63,7 @@ enum { SEED_COUNT = 4 };
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT]);
 /* The plainest kernel, for when the default fails its check. */
 matmul_knobs matmul_simplest_knobs(const matmul_problem *problem);
+bool matmul_knobs_equal(const matmul_knobs *x, const matmul_knobs *y);
 /* The same for all knobs that compile to the same code. */
 matmul_knobs matmul_code_knobs(const matmul_knobs *knobs);
 

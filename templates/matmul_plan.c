@@ -27,7 +27,7 @@ static code_plan plan_codes(const packed_layout *layout, bool may_add_offset)
     const int centre = zero > 0 && zero < 2 * half ? zero : half;
     const int centred_run = longest_run(layout->group, (int)max_i64(centre, 2 * half - 1 - centre));
     code_plan plan = {.flip = stored_signed ? half : 0, .residue = -zero, .run = plain_run};
-    if (centre == zero || (may_add_offset && centred_run > plain_run)) {
+    if (centred_run > 1 && (centre == zero || (may_add_offset && centred_run > plain_run))) {
         plan.centre = centre;
         plan.residue += centre;
         plan.run = centred_run;
