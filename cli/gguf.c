@@ -53,12 +53,11 @@ static bool has_room(reader *r, uint64_t count, uint64_t bytes, const char *thin
 
 static void read_bytes(reader *r, void *bytes, size_t count)
 {
+    memset(bytes, 0, count);
     if (has_room(r, count, 1, "bytes") && fread(bytes, 1, count, r->file) != count)
         refuse(r, "cannot read it: %s", ferror(r->file) ? strerror(errno) : "it has shrunk");
     if (sound(r))
         r->position += count;
-    else
-        memset(bytes, 0, count);
 }
 
 static uint64_t read_integer(reader *r, unsigned size)
@@ -84,19 +83,18 @@ static void skip_bytes(reader *r, uint64_t count)
     }
 }
 
-/* Keeps the start of a longer string. Returns its whole length. */
+/* Fills a zeroed buffer, with the start of a longer string. Returns its whole length. */
 static uint64_t read_name(reader *r, char name[GGUF_MAX_NAME + 1])
 {
     const uint64_t length = read_integer(r, 8);
-    const size_t kept = !has_room(r, length, 1, "bytes of a name") ? 0
-                        : length < GGUF_MAX_NAME                   ? (size_t)length
-                                                                   : GGUF_MAX_NAME;
+    const size_t kept = length < GGUF_MAX_NAME ? (size_t)length : GGUF_MAX_NAME;
+    if (!has_room(r, length, 1, "bytes of a name"))
+        return 0;
     read_bytes(r, name, kept);
     skip_bytes(r, length - kept);
     for (size_t i = 0; i < kept; i++)
         if (!name[i])
             name[i] = '?';
-    name[kept] = '\0';
     return length;
 }
 
@@ -137,7 +135,7 @@ static void read_key(reader *r)
                   {"split.no", &r->header->shard},
                   {"split.count", &r->header->shard_count},
                   {"split.tensors.count", &r->header->model_tensors}};
-    char name[GGUF_MAX_NAME + 1];
+    char name[GGUF_MAX_NAME + 1] = {0};
     read_name(r, name);
     const unsigned type = read_value_type(r);
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
@@ -184,7 +182,7 @@ static void read_extents(reader *r, const char *name, gguf_tensor *tensor)
 
 static void read_tensor(reader *r, gguf_tensor *tensor)
 {
-    char name[GGUF_MAX_NAME + 1];
+    char name[GGUF_MAX_NAME + 1] = {0};
     const uint64_t length = read_name(r, name);
     if (length > GGUF_MAX_NAME)
         refuse(r, "absurd count: a tensor's name has %" PRIu64 " bytes, and the limit is %d",
@@ -202,8 +200,10 @@ static void read_tensor(reader *r, gguf_tensor *tensor)
 static void read_tensors(reader *r, uint64_t count)
 {
     gguf_header *header = r->header;
-    if (!(header->tensors = calloc((size_t)count + 1, sizeof *header->tensors)))
+    if (!(header->tensors = calloc((size_t)count + 1, sizeof *header->tensors))) {
         refuse(r, "out of memory");
+        return;
+    }
     while (header->tensor_count < count && sound(r))
         read_tensor(r, &header->tensors[header->tensor_count++]);
 }

@@ -11,13 +11,13 @@ enum { NAMES_PRINTED = 8 }; /* for each reason to skip */
 /* Llama-3.2-1B as Q4_K_M. */
 enum { HIDDEN = 2048, KV = 512, FEED_FORWARD = 8192, VOCABULARY = 128256, LAYERS = 16 };
 static const bsk_shape builtin_model[] = {
-    {"q4_K", HIDDEN, HIDDEN, 2 * LAYERS},       /* attn_q, attn_output */
-    {"q4_K", KV, HIDDEN, LAYERS + LAYERS / 2},  /* attn_k, attn_v */
-    {"q4_K", FEED_FORWARD, HIDDEN, 2 * LAYERS}, /* ffn_gate, ffn_up */
-    {"q4_K", HIDDEN, FEED_FORWARD, LAYERS / 2}, /* ffn_down */
-    {"q6_K", KV, HIDDEN, LAYERS / 2},           /* attn_v */
-    {"q6_K", HIDDEN, FEED_FORWARD, LAYERS / 2}, /* ffn_down */
-    {"q6_K", VOCABULARY, HIDDEN, 1},            /* token_embd, tied */
+    {"q4_K", HIDDEN, HIDDEN, LAYERS + LAYERS},       /* attn_q, attn_output */
+    {"q4_K", KV, HIDDEN, LAYERS + LAYERS / 2},       /* attn_k, attn_v */
+    {"q4_K", FEED_FORWARD, HIDDEN, LAYERS + LAYERS}, /* ffn_gate, ffn_up */
+    {"q4_K", HIDDEN, FEED_FORWARD, LAYERS / 2},      /* ffn_down */
+    {"q6_K", KV, HIDDEN, LAYERS / 2},                /* attn_v */
+    {"q6_K", HIDDEN, FEED_FORWARD, LAYERS / 2},      /* ffn_down */
+    {"q6_K", VOCABULARY, HIDDEN, 1},                 /* token_embd, tied */
 };
 
 /* GGUF does not say how a tensor is used. These parts of a name, between its dots, mark tables that
@@ -65,9 +65,9 @@ static bool is_matmul(const gguf_tensor *tensor, bool tied)
 }
 
 /* NULL if the library can run it. */
-static json_t *reason_to_skip(bsk_context *context, const gguf_tensor *tensor)
+static json_t *reason_to_skip(bsk_context *context, const gguf_tensor *tensor,
+                              const gguf_type *type)
 {
-    const gguf_type *type = gguf_find_type(tensor->type);
     bsk_format_info info;
     if (!type)
         return printable("unknown type id %" PRIu32, tensor->type);
@@ -89,8 +89,8 @@ static exit_code add_matmul(bsk_context *context, const gguf_tensor *tensor, sha
     const gguf_type *type = gguf_find_type(tensor->type);
     const bsk_shape shape = {type ? type->name : NULL, (int64_t)tensor->extent[1],
                              (int64_t)tensor->extent[0], (int64_t)tensor->extent[2]};
-    json_t *reason = reason_to_skip(context, tensor);
-    if (!reason)
+    json_t *reason = reason_to_skip(context, tensor, type);
+    if (type && !reason)
         return shapes_add(shapes, shape);
     json_array_append_new(skipped,
                           json_pack("{so ss? sI sI sI so}", "name", printable("%s", tensor->name),

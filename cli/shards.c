@@ -47,9 +47,8 @@ static void take_tensors(gguf_header *model, size_t *capacity, gguf_header *shar
         *capacity = 2 * count + 1;
         model->tensors = allocated(reallocarray(model->tensors, *capacity, sizeof(gguf_tensor)));
     }
-    memcpy(model->tensors + model->tensor_count, shard->tensors,
-           shard->tensor_count * sizeof(gguf_tensor));
-    model->tensor_count = count;
+    for (size_t i = 0; i < shard->tensor_count; i++)
+        model->tensors[model->tensor_count++] = shard->tensors[i];
     shard->tensor_count = 0;
 }
 

@@ -47,10 +47,15 @@ class CommandTest(unittest.TestCase):
     def model(self, *tensors: Tensor) -> Path:
         return gguf_writer.write(self.path, tensors or [Tensor("blk.0.attn_q.weight")])
 
-    def start(self, *arguments: Argument, **streams: Any) -> subprocess.Popen[str]:
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+    def start(
+        self, *arguments: Argument, stdout: int = subprocess.PIPE, stderr: int = subprocess.PIPE
+    ) -> subprocess.Popen[str]:
         process = subprocess.Popen(
-            [COMMAND, *arguments], env=self.environment, encoding="utf-8", **streams
+            [COMMAND, *arguments],
+            env=self.environment,
+            encoding="utf-8",
+            stdout=stdout,
+            stderr=stderr,
         )
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)

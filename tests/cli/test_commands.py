@@ -75,7 +75,9 @@ class Usage(CommandTest):
 
     def test_output_that_cannot_be_written_is_a_failure(self) -> None:
         with open("/dev/full", "w") as full:
-            self.assertIn("cannot write", self.finish(self.start("--help", stdout=full), 1)[1])
+            self.assertIn(
+                "cannot write", self.finish(self.start("--help", stdout=full.fileno()), 1)[1]
+            )
 
 
 class Devices(CommandTest):
