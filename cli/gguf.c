@@ -32,10 +32,11 @@ static bool sound(const reader *r)
 
 __attribute__((format(printf, 2, 3))) static void refuse(reader *r, const char *format, ...)
 {
+    if (!sound(r))
+        return;
     va_list arguments;
     va_start(arguments, format);
-    if (sound(r))
-        vsnprintf(r->header->error, sizeof r->header->error, format, arguments);
+    vsnprintf(r->header->error, sizeof r->header->error, format, arguments);
     va_end(arguments);
 }
 
