@@ -36,6 +36,7 @@ __attribute__((format(printf, 2, 3))) static void refuse(reader *r, const char *
         return;
     va_list arguments;
     va_start(arguments, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): va_start is just above */
     vsnprintf(r->header->error, sizeof r->header->error, format, arguments);
     va_end(arguments);
 }
