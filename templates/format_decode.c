@@ -34,7 +34,7 @@ static double from_f32(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
-    return value;
+    return (double)value;
 }
 
 static double from_f16(uint32_t bits)

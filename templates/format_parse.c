@@ -48,6 +48,7 @@ static const expr *add_node(parser *p, token at, expr node)
     }
     if (node.real && !p->in_weight)
         FAIL(p, at, "a field's expression takes integers");
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes f->nodes for a null argument
     if (f->node_count == FORMAT_MAX_NODES) {
         FAIL(p, at, "the expressions have more than %d terms", FORMAT_MAX_NODES);
         return f->nodes;

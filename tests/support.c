@@ -296,7 +296,7 @@ typedef struct {
 static product_element element_of(const test_product *p, int64_t token, int64_t row)
 {
     const test_matrix *m = p->matrix;
-    product_element e = {.found = p->output[token * p->output_stride + row]};
+    product_element e = {.found = (double)p->output[token * p->output_stride + row]};
     reference_matmul(m->values + row * m->cols, 1, m->cols, p->input + token * p->input_stride,
                      &e.expected, &e.magnitude);
     return e;

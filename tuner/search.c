@@ -70,7 +70,7 @@ static double expected_effect(const search *s, int knob, int from, int to)
 {
     const float *effects = s->effect[knob][from];
     if (effects[to] > 0)
-        return effects[to];
+        return (double)effects[to];
     const int back = to > from ? -1 : 1;
     double beyond = 1;
     for (int known = to + back; known != from; known += back) {
