@@ -85,8 +85,12 @@ void contest_create(contest *c, bsk_context *context, bsk_context *packer, const
     c->copies = (int)fmin(MOST_COPIES, ceil(STREAMED_BYTES / (double)c->size));
     c->ours = allocate((size_t)c->copies * sizeof(bsk_weights *));
     uint8_t *bytes = quantized_matrix(c, type);
-    c->packing = create_copies(c, packer, bytes);
-    destroy_copies(c);
+    /* The second time counts: the first compiles, and on a virtual machine waits for the host's
+     * pages. */
+    for (int time = 0; time < 2; time++) {
+        c->packing = create_copies(c, packer, bytes);
+        destroy_copies(c);
+    }
     create_copies(c, context, bytes);
     must(bsk_prepare(context));
     for (int path = 0; path < MAX_PATHS; path++)

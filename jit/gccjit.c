@@ -11,18 +11,20 @@
  * selection and register allocation. The passes that are off reorder long sums and make them spill.
  * -fexpensive-optimizations is what makes GCC fuse multiply-adds, and clear the upper vector halves
  * on return. */
-static const char *const compiler_options[] = {"-fwrapv",
-                                               "-ffp-contract=fast",
-                                               "-fno-strict-aliasing",
-                                               "-fno-tree-ter",
-                                               "-fno-tree-reassoc",
-                                               "-fno-tree-sink",
-                                               "-fno-ivopts",
-                                               "-fexpensive-optimizations",
-                                               "-falign-loops=32",
-                                               "-fno-stack-protector",
-                                               "-fno-asynchronous-unwind-tables",
-                                               NULL};
+static const char *const compiler_options[] = {
+    "-fwrapv",
+    "-ffp-contract=fast",
+    "-fno-strict-aliasing",
+    "-fno-tree-ter",
+    "-fno-tree-reassoc",
+    "-fno-tree-sink",
+    "-fno-ivopts",
+    "-fexpensive-optimizations",
+    "-falign-loops", /* with a value, libgccjit 12 reads freed memory in its next compile */
+
+    "-fno-stack-protector",
+    "-fno-asynchronous-unwind-tables",
+    NULL};
 static const char *const linker_options[] = {"-nostdlib", "-fno-use-linker-plugin", "-s",
                                              "-Wl,-z,defs,-z,noseparate-code", NULL};
 
@@ -69,7 +71,7 @@ static gcc_jit_rvalue *constant(lowering *l, ir_type type, int64_t value)
     if (type.kind == IR_F32) {
         float real;
         memcpy(&real, &(uint32_t){(uint32_t)value}, sizeof real);
-        lanes[0] = gcc_jit_context_new_rvalue_from_double(l->context, scalar, real);
+        lanes[0] = gcc_jit_context_new_rvalue_from_double(l->context, scalar, (double)real);
     } else {
         lanes[0] = gcc_jit_context_new_rvalue_from_long(l->context, scalar, value);
     }

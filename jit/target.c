@@ -22,7 +22,11 @@ const jit_target target_avx2 = {
     .vector_bytes = 32,
     .registers = 16,
     .register_class = "x",
-    .options = (const char *const[]){"-mavx2", "-mfma", "-mf16c", "-mtune=haswell", NULL},
+    .options =
+        (const char *const[]){
+            "-mavx2", "-mfma", "-mf16c", "-mtune=haswell",
+            /* Otherwise GCC 12 rebuilds constant vectors inside loops, from scalars. */
+            "-mtune-ctrl=^inter_unit_moves_to_vec", NULL},
     .spellings =
         {
             [PRIM_BROADCAST] = {"vbroadcastss %1, %0", {0}, 0},

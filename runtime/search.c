@@ -156,7 +156,7 @@ static bsk_status hold_finals(searcher *s, tuning_problem *problem, const matmul
         .seconds = outcome.cost[0] * outcome.ratio[outcome.winner],
         .default_seconds = outcome.cost[0],
         .effort = s->run->effort,
-        .provisional = 4 * s->preempted > 3 * s->samples,
+        .provisional = 2 * s->preempted > s->samples,
     };
     return problem_settle(s->run->context, problem, s->run->params->force);
 }

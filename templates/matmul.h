@@ -50,7 +50,10 @@ typedef struct {
     int slice_blocks;
     bool integer;      /* activations */
     bool block_scaled; /* integer sums span a block */
-    bool unpacked;
+    bool unpacked, unrolled;
+    /* Chunks that the tile sums at once. If 2, they are woven: the low 16 bits of each lane belong
+     * to the first and the high to the second, so one multiply widens and scales both. */
+    int weave;
     /* Offsets are decoded to a float for each group. Where each tile of tokens decodes anew and the
      * format allows, they stay integers instead, two groups to a lane. */
     bool has_offset, paired_offsets;

@@ -14,7 +14,7 @@ static const struct {
     int values[BUCKET_COUNT][MAX_KNOB_VALUES + 1]; /* a list that is left out repeats the last */
 } knob_table[KNOB_COUNT] = {
     [KNOB_ACTIVATIONS] = {"activations", {"float32", "int8", "int8-block"}, {{0, 1, 2, END}}},
-    [KNOB_UNPACK] = {"unpack", {"loop", "slice"}, {{0, 1, END}}},
+    [KNOB_UNPACK] = {"unpack", {"unrolled", "loop", "slice"}, {{0, 1, 2, END}, {0}, {1, 2, END}}},
     [KNOB_PANELS] = {"panels", {0}, {{1, 2, 3, 4, END}}},
     [KNOB_TOKENS] = {"tokens", {0}, {{1, END}, {1, 2, 3, 4, 6, END}, {1, 2, 3, 4, 6, 8, END}}},
     [KNOB_DEPTH] = {"depth", {0}, {{64, 128, 256, 512, 1024, 2048, END}}},
@@ -48,6 +48,8 @@ static bool suits(const matmul_problem *problem, matmul_knob knob, int value)
     const packed_layout *layout = problem->layout;
     if (knob == KNOB_DEPTH)
         return value >= layout->elements;
+    if (knob == KNOB_UNPACK && value == UNPACK_UNROLLED)
+        return layout->elements > CHUNK && layout->elements <= 8 * CHUNK;
     if (knob == KNOB_UNPACK) /* float32 weights would only be copied */
         return value == UNPACK_IN_LOOP || layout->traits.code->kind != FIELD_F32;
     if (knob != KNOB_ACTIVATIONS || value == ACTIVATIONS_FLOAT)
@@ -92,6 +94,9 @@ bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs
     /* A register for each sum and each panel's weights, and one for the activations. */
     if (v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + 1 > problem->target->registers)
         return false;
+    if (v[KNOB_UNPACK] == UNPACK_UNROLLED &&
+        v[KNOB_PANELS] * v[KNOB_TOKENS] > 4) /* too much code */
+        return false;
     return v[KNOB_UNPACK] == UNPACK_TO_SLICE || !must_unpack(problem, v[KNOB_ACTIVATIONS]);
 }
 
@@ -118,16 +123,16 @@ static matmul_knobs made_valid(const matmul_problem *problem, matmul_knobs knobs
 matmul_knobs matmul_default_knobs(const matmul_problem *problem)
 {
     static const matmul_knobs with_integers[BUCKET_COUNT] = {
-        {{0, UNPACK_IN_LOOP, 2, 1, 2048, 1024, 1, 48}},
+        {{0, UNPACK_UNROLLED, 2, 1, 2048, 1024, 1, 48}},
         {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
         {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 2, 4, 512, 0, 8, 144}},
+        {{0, UNPACK_TO_SLICE, 2, 3, 512, 0, 8, 264}},
     };
     static const matmul_knobs with_floats[BUCKET_COUNT] = {
         {{0, UNPACK_IN_LOOP, 4, 1, 256, 256, 1, 48}},
         {{0, UNPACK_IN_LOOP, 3, 4, 256, 512, 1, 48}},
         {{0, UNPACK_TO_SLICE, 3, 4, 128, 512, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 2, 6, 256, 0, 8, 144}},
+        {{0, UNPACK_TO_SLICE, 3, 4, 256, 0, 8, 264}},
     };
     const int activations = default_activations(problem);
     matmul_knobs knobs =

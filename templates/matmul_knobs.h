@@ -25,6 +25,8 @@ enum {
     ACTIVATIONS_INT8_BLOCK, /* a scale for each block of the format */
 };
 enum {
+    UNPACK_UNROLLED, /* as the next, with a block's chunks written out: its scales stay in registers
+                      */
     UNPACK_IN_LOOP,  /* weights are decoded in registers, for each tile of tokens */
     UNPACK_TO_SLICE, /* once, into scratch memory */
 };

@@ -13,7 +13,7 @@ static int longest_run(int group, int largest_code)
 
 /* Sums of unsigned codes may wrap as long as the total around their centre fits. So starting each
  * run at -centre * (its activations) both removes a zero point and doubles the run. */
-static code_plan plan_codes(const packed_layout *layout, bool may_add_offset)
+static code_plan plan_codes(const packed_layout *layout, int weave, bool may_add_offset)
 {
     const format_traits *t = &layout->traits;
     const int half = 1 << (t->code->bits - 1);
@@ -23,9 +23,10 @@ static code_plan plan_codes(const packed_layout *layout, bool may_add_offset)
         return (code_plan){
             .flip = stored_signed ? 0 : half, .is_signed = true, .residue = half - zero, .run = 1};
 
-    const int plain_run = longest_run(layout->group, 2 * half - 1);
+    const int plain_run = longest_run(weave * layout->group, 2 * half - 1);
     const int centre = zero > 0 && zero < 2 * half ? zero : half;
-    const int centred_run = longest_run(layout->group, (int)max_i64(centre, 2 * half - 1 - centre));
+    const int centred_run =
+        longest_run(weave * layout->group, (int)max_i64(centre, 2 * half - 1 - centre));
     code_plan plan = {.flip = stored_signed ? half : 0, .residue = -zero, .run = plain_run};
     if (centred_run > 1 && (centre == zero || (may_add_offset && centred_run > plain_run))) {
         plan.centre = centre;
@@ -42,14 +43,14 @@ static bool can_pair_offsets(const packed_layout *layout)
         t->offset_integer ? &t->format->fields[t->offset_integer->which] : NULL;
     return field && layout_in_quads(layout, field) &&
            field->count * layout->group == layout->elements &&
-           plan_codes(layout, false).residue == 0;
+           plan_codes(layout, 1, false).residue == 0;
 }
 
 static void plan_activations(matmul_plan *p)
 {
     p->scale_at = CHUNK;
     p->starts_at = p->scale_at + 4;
-    p->sums_at = p->starts_at + (p->codes.centre ? 4 * STEPS / p->codes.run : 0);
+    p->sums_at = p->starts_at + (p->codes.centre ? 4 * STEPS * p->weave / p->codes.run : 0);
     p->chunk_bytes = p->integer ? p->sums_at + (p->has_offset ? 4 * p->groups : 0) : 4 * CHUNK;
     p->pairs = p->paired_offsets ? p->chunks * p->groups / 2 : 0;
     p->pairs_at = p->chunks * p->chunk_bytes;
@@ -75,10 +76,16 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .integer = v[KNOB_ACTIVATIONS] != ACTIVATIONS_FLOAT,
         .block_scaled = v[KNOB_ACTIVATIONS] == ACTIVATIONS_INT8_BLOCK,
         .unpacked = v[KNOB_UNPACK] == UNPACK_TO_SLICE,
+        .unrolled = v[KNOB_UNPACK] == UNPACK_UNROLLED,
     };
     p.paired_offsets = p.block_scaled && !p.unpacked && can_pair_offsets(layout);
+    /* Weaving costs a pass over the unpacked slice, and pays only if it doubles the run. */
+    p.weave =
+        p.block_scaled && p.unpacked && p.chunks % 2 == 0 && plan_codes(layout, 2, true).run > STEPS
+            ? 2
+            : 1;
     if (p.integer)
-        p.codes = plan_codes(layout, !p.paired_offsets);
+        p.codes = plan_codes(layout, p.weave, !p.paired_offsets);
     p.has_offset = (layout->traits.offset.count > 0 && !p.paired_offsets) || p.codes.residue != 0;
     plan_activations(&p);
 

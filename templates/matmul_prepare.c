@@ -70,7 +70,7 @@ static void quantize_chunk(const preparer *q, ir_val values, ir_val record, ir_a
         ir_write(b, PRIM_STORE_I8, ir_at(record, (int64_t)i * p->lanes), codes[i]);
     }
     store_first(b, record, p->scale_at, q->scale);
-    const int run = p->codes.run * STEP, group = p->layout->group;
+    const int run = p->codes.run * STEP / p->weave, group = p->layout->group;
     for (int i = 0; i < CHUNK / run && p->codes.centre; i++)
         store_first(b, record, p->starts_at + 4 * i,
                     run_start(q, add_codes(q, codes, i * run, run)));
@@ -82,6 +82,26 @@ static void quantize_chunk(const preparer *q, ir_val values, ir_val record, ir_a
             store_first(b, record, p->sums_at + 4 * i,
                         ir_binary(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, sum), q->scale));
     }
+}
+
+/* Weaves each two chunks as the weights are woven. Their one run starts at the sum of both starts.
+ */
+static void weave_records(const preparer *q, ir_val records)
+{
+    ir_builder *b = q->b;
+    const matmul_plan *p = q->plan;
+    const ir_val pair = ir_for(b, records, ir_immediate(b, IR_ADD, records, p->pairs_at),
+                               2 * (int64_t)p->chunk_bytes);
+    for (int i = 0; i < CHUNK / b->target->vector_bytes; i++)
+        weave(b, ir_vector(b, IR_U32), vector_at(b, pair, i),
+              ir_past(vector_at(b, pair, i), p->chunk_bytes));
+    for (int64_t chunk = 0; chunk < 2 && p->codes.centre; chunk++) {
+        const ir_address start = ir_at(pair, chunk * p->chunk_bytes + p->starts_at);
+        const ir_val low = ir_load(b, ir_scalar(IR_I16), start);
+        const ir_val high = ir_load(b, ir_scalar(IR_I16), ir_past(start, 2));
+        ir_store(b, ir_at(pair, p->starts_at + 2 * chunk), ir_binary(b, IR_ADD, low, high));
+    }
+    ir_end(b);
 }
 
 static void prepare_block(preparer *q, ir_val values, ir_val records)
@@ -103,6 +123,8 @@ static void prepare_block(preparer *q, ir_val values, ir_val records)
         ir_store(b, vector_at(b, record, i),
                  ir_load(b, ir_vector(b, IR_F32), vector_at(b, chunk, i)));
     ir_end(b);
+    if (p->weave > 1)
+        weave_records(q, records);
 }
 
 /* A row of a format with short blocks can end inside a chunk, which is then filled with zeros. */

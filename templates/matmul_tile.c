@@ -46,7 +46,8 @@ static void sum_run(const tile *t, int first_step, ir_val *sums)
                 magnitudes[r] = ir_apply2(b, PRIM_SIGN_I8, codes[r], codes[r]);
         }
         for (int token = 0, cell = 0; token < t->tokens; token++) {
-            const ir_val values = broadcast(t, token, step * STEP);
+            const ir_val values =
+                broadcast(t, token, step / STEPS * p->chunk_bytes + step % STEPS * STEP);
             ir_val start = {0};
             if (step == first_step && p->codes.centre)
                 start =
@@ -62,12 +63,13 @@ static void sum_run(const tile *t, int first_step, ir_val *sums)
     }
 }
 
-/* Adds one group to `wide`. The multiply that widens a run also applies an integer scale. */
+/* Adds one group, or two woven ones, to `wide`. The multiply that widens a run also applies an
+ * integer scale. */
 static void accumulate_group(const tile *t, int group, ir_val *wide)
 {
     ir_builder *b = t->b;
     const matmul_plan *p = t->plan;
-    const int steps = STEPS / p->groups;
+    const int steps = STEPS * p->weave / p->groups;
     for (int step = group * steps; step < (group + 1) * steps; step += p->codes.run) {
         ir_val sums[MAX_CELLS] = {0};
         sum_run(t, step, sums);
@@ -101,8 +103,10 @@ static void apply_scales(tile *t, const weight_cursor *at, header_part part, int
 
 static void apply_offsets(tile *t, int group)
 {
+    const matmul_plan *p = t->plan;
     for (int token = 0, cell = 0; token < t->tokens; token++) {
-        const ir_val sum = broadcast(t, token, t->plan->sums_at + 4 * group);
+        const ir_val sum = broadcast(
+            t, token, group / p->groups * p->chunk_bytes + p->sums_at + 4 * (group % p->groups));
         for (int r = 0; r < t->plan->panels; r++, cell++)
             add_product(t, cell, sum, load_header(t, &t->at, SLOT_OFFSET, group, r));
     }
@@ -124,16 +128,62 @@ static void apply_paired_offsets(tile *t, const weight_cursor *block)
     apply_scales(t, block, SLOT_OFFSET_SCALE, 0, wide);
 }
 
-/* Opens the loop over a block's runs of `elements`. */
-static void open_runs(tile *t, const weight_cursor *block, ir_val activations, int elements)
+static ir_val runs_in_block(const tile *t, int elements)
+{
+    return ir_index(t->b, t->plan->layout->elements / elements);
+}
+
+/* Moves the tile to the `index`th run of `elements` in a block. */
+static void enter_run(tile *t, const weight_cursor *block, ir_val activations, ir_val index,
+                      int elements)
 {
     ir_builder *b = t->b;
-    const ir_val runs = ir_index(b, t->plan->layout->elements / elements),
-                 index = ir_repeat(b, runs);
     t->at = advance_cursor(t->slice, block, index, elements);
     t->activations =
         ir_element(b, activations, index, ir_index(b, t->plan->chunk_bytes * elements / CHUNK));
-    prefetch_weights(t->slice, ir_element(b, index, t->block, runs), elements);
+    prefetch_weights(t->slice, ir_element(b, index, t->block, runs_in_block(t, elements)),
+                     elements);
+}
+
+static void integer_chunk(tile *t, ir_val *block_sums)
+{
+    const matmul_plan *p = t->plan;
+    for (int group = 0; group < p->groups; group++) {
+        ir_val group_sums[MAX_CELLS] = {0};
+        accumulate_group(t, group, p->block_scaled ? block_sums : group_sums);
+        if (!p->block_scaled)
+            apply_scales(t, &t->at, SLOT_SCALE, group, group_sums);
+        for (int woven = 0; woven < p->weave && p->has_offset; woven++)
+            apply_offsets(t, group + woven);
+    }
+}
+
+static void looped_chunks(tile *t, const weight_cursor *block, ir_val activations,
+                          ir_val *block_sums)
+{
+    const int elements = t->plan->weave * CHUNK;
+    if (!t->plan->unpacked)
+        decode_header(t->slice, block);
+    enter_run(t, block, activations, ir_repeat(t->b, runs_in_block(t, elements)), elements);
+    integer_chunk(t, block_sums);
+    ir_end(t->b);
+}
+
+/* Each slot of the header is written just before it is read, so the compiler needs no memory. */
+static void unrolled_chunks(tile *t, const weight_cursor *block, ir_val activations,
+                            ir_val *block_sums)
+{
+    header_reader readers[MAX_PANELS];
+    for (int r = 0; r < t->plan->panels; r++)
+        readers[r] = start_header(t->slice, block, r);
+    for (int chunk = 0; chunk < t->plan->chunks; chunk++) {
+        for (int r = 0; r < t->plan->panels; r++)
+            decode_chunk_header(t->slice, block, r, &readers[r]);
+        enter_run(t, block, activations, ir_index(t->b, chunk), CHUNK);
+        integer_chunk(t, block_sums);
+    }
+    for (int r = 0; r < t->plan->panels; r++)
+        decode_block_header(t->slice, block, r, &readers[r]);
 }
 
 static void integer_block(tile *t, const weight_cursor *block, ir_val activations)
@@ -141,20 +191,9 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
     ir_builder *b = t->b;
     const matmul_plan *p = t->plan;
     ir_val block_sums[MAX_CELLS] = {0}; /* variables */
-    if (!p->unpacked)
-        decode_header(t->slice, block);
     for (int cell = 0; cell < t->cells && p->block_scaled; cell++)
         block_sums[cell] = ir_var(b, ir_splat(b, IR_I32, 0));
-    open_runs(t, block, activations, CHUNK);
-    for (int group = 0; group < p->groups; group++) {
-        ir_val group_sums[MAX_CELLS] = {0};
-        accumulate_group(t, group, p->block_scaled ? block_sums : group_sums);
-        if (!p->block_scaled)
-            apply_scales(t, &t->at, SLOT_SCALE, group, group_sums);
-        if (p->has_offset)
-            apply_offsets(t, group);
-    }
-    ir_end(b);
+    (p->unrolled ? unrolled_chunks : looped_chunks)(t, block, activations, block_sums);
     t->activations = activations;
     if (!p->block_scaled)
         return;
@@ -167,7 +206,8 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
 
 static void float_block(tile *t, const weight_cursor *block, ir_val activations)
 {
-    open_runs(t, block, activations, FLOAT_COLUMNS);
+    enter_run(t, block, activations, ir_repeat(t->b, runs_in_block(t, FLOAT_COLUMNS)),
+              FLOAT_COLUMNS);
     for (int column = 0; column < FLOAT_COLUMNS; column++) {
         ir_val weights[MAX_PANELS];
         for (int r = 0; r < t->plan->panels; r++)

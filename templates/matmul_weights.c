@@ -1,18 +1,6 @@
-/* Decoding packed weights: a block's scales and offsets, and its codes. */
+/* Finding a slice's weights, decoding their codes, and unpacking them to scratch memory. */
 #include "templates/matmul_parts.h"
 #include "templates/pack.h"
-
-/* One panel's header, read for the group that starts at `element`. */
-typedef struct {
-    ir_builder *b;
-    const matmul_plan *plan;
-    ir_val packed;
-    int element;
-    const placement *known[FORMAT_MAX_FIELDS]; /* the value of each field that was last read */
-    ir_val value[FORMAT_MAX_FIELDS];
-    const placement *known_quad[FORMAT_MAX_FIELDS];
-    ir_val quad[FORMAT_MAX_FIELDS];
-} header_reader;
 
 weight_cursor block_cursor(const weight_slice *s, ir_val block)
 {
@@ -48,10 +36,12 @@ weight_cursor advance_cursor(const weight_slice *s, const weight_cursor *from, i
     if (p->unpacked)
         at.unpacked = ir_element(b, from->unpacked, index,
                                  ir_index(b, p->unpacked_chunk_bytes * elements / CHUNK));
-    if (p->header_bytes && elements == CHUNK)
-        at.header =
-            ir_element(b, from->header, index,
-                       ir_index(b, vector_at(b, at.header, slots_per_chunk(p) * p->panels).offset));
+    if (p->header_bytes && elements >= CHUNK)
+        at.header = ir_element(
+            b, from->header, index,
+            ir_index(
+                b,
+                vector_at(b, at.header, slots_per_chunk(p) * p->panels * elements / CHUNK).offset));
     return at;
 }
 
@@ -65,17 +55,15 @@ ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_pa
     return vector_at(s->b, at->header, slot * p->panels + panel);
 }
 
-static ir_val load_real(ir_builder *b, const format_field *field, ir_address at)
+ir_val load_real(ir_builder *b, const format_field *field, ir_address at)
 {
     if (field->kind == FIELD_F16)
         return ir_read(b, PRIM_LOAD_F16, at);
     return ir_as(b, IR_F32, shift_bits(b, load_word(b, at, field->bits / 8), 32 - field->bits));
 }
 
-/* Gathers a value's pieces from the words at `base`. `repeat` spreads a mask over a lane's values.
- */
-static ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
-                          const placement *value, uint32_t repeat)
+ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
+                   const placement *value, uint32_t repeat)
 {
     ir_val joined = {0};
     for (const piece *part = value->pieces; part < value->pieces + value->count; part++) {
@@ -88,169 +76,6 @@ static ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int 
         joined = ir_combine(b, IR_OR, joined, bits);
     }
     return joined;
-}
-
-static ir_val read_field(header_reader *h, int which)
-{
-    ir_builder *b = h->b;
-    const format_field *field = &h->plan->layout->traits.format->fields[which];
-    const placement *place = layout_value(h->plan->layout, which, h->element);
-    if (h->known[which] == place)
-        return h->value[which];
-    h->known[which] = place;
-    if (field_is_real(field))
-        return h->value[which] = load_real(
-                   b, field, ir_at(h->packed, (int64_t)place->pieces[0].offset * h->plan->lanes));
-    const int spare = field->kind == FIELD_SIGNED ? 32 - field->bits : 0;
-    const ir_val bits = ir_as(b, IR_I32, join_pieces(b, h->plan, h->packed, 0, place, 1));
-    return h->value[which] = shift_bits(b, shift_bits(b, bits, spare), -spare);
-}
-
-/* Two of each lane's bytes, each at byte `to` (0 or 1) of one half of the lane. */
-static ir_val spread_bytes(ir_builder *b, ir_val quad, int first, int second, int to)
-{
-    if (!b->target->spellings[PRIM_LOOKUP].text) {
-        const ir_val low =
-            ir_immediate(b, IR_AND, shift_bits(b, quad, 8 * (to - first)), 0xff << 8 * to);
-        const ir_val high = shift_bits(b, quad, 8 * (2 + to - second));
-        return ir_binary(b, IR_OR, low, ir_immediate(b, IR_AND, high, (int64_t)0xff0000 << 8 * to));
-    }
-    ir_val indexes[IR_MAX_LANES];
-    for (int i = 0; i < b->target->vector_bytes; i++)
-        indexes[i] =
-            ir_const(b, ir_scalar(IR_I8), i % 2 != to ? -1 : (i & 12) + (i & 2 ? second : first));
-    return ir_apply2(b, PRIM_LOOKUP, quad, ir_from_lanes(b, indexes, b->target->vector_bytes));
-}
-
-/* A field in quads as two int16: its value for this group, and the one `distance` further on. */
-static ir_val read_pair(header_reader *h, int which, int distance)
-{
-    ir_builder *b = h->b;
-    const packed_layout *layout = h->plan->layout;
-    const format_field *field = &layout->traits.format->fields[which];
-    const int byte = h->element * field->count / layout->elements % STEP;
-    const placement *quad = layout_value(layout, which, h->element) - byte;
-    if (h->known_quad[which] != quad)
-        h->quad[which] = join_pieces(b, h->plan, h->packed, 0, quad, 0x01010101);
-    h->known_quad[which] = quad;
-    const bool is_signed = field->kind == FIELD_SIGNED;
-    const ir_val pair =
-        ir_as(b, IR_I16, spread_bytes(b, h->quad[which], byte, byte + distance, is_signed));
-    return is_signed ? shift_bits(b, shift_bits(b, pair, 8 - field->bits), field->bits - 16) : pair;
-}
-
-static ir_val to_float(ir_builder *b, ir_val x)
-{
-    return !x.id || ir_type_of(b, x).kind == IR_F32 ? x : ir_apply1(b, PRIM_TO_FLOAT, x);
-}
-
-/* A vector of floats if the expression is real, else of int32. */
-static ir_val evaluate(header_reader *h, const expr *node)
-{
-    ir_builder *b = h->b;
-    if (node->op == EXPR_FIELD)
-        return read_field(h, node->which);
-    if (node->op == EXPR_NUMBER)
-        return node->real ? ir_floats(b, (float)node->number)
-                          : ir_splat(b, IR_I32, (int64_t)node->number);
-    ir_val operand[2];
-    for (int i = 0; i < 2; i++) {
-        operand[i] = evaluate(h, node->arg[i]);
-        if (node->real)
-            operand[i] = to_float(b, operand[i]);
-    }
-    return ir_binary(b,
-                     node->op == EXPR_ADD   ? IR_ADD
-                     : node->op == EXPR_SUB ? IR_SUB
-                                            : IR_MUL,
-                     operand[0], operand[1]);
-}
-
-/* No value for an empty product. */
-static ir_val product(header_reader *h, const expr_list *factors)
-{
-    ir_val result = {0};
-    for (int i = 0; i < factors->count; i++)
-        result = ir_combine(h->b, IR_MUL, result, evaluate(h, factors->parts[i]));
-    return result;
-}
-
-static ir_val or_one(ir_builder *b, ir_val product_or_none)
-{
-    return product_or_none.id ? product_or_none : ir_floats(b, 1);
-}
-
-static ir_val group_offset(header_reader *h, ir_val scale)
-{
-    ir_builder *b = h->b;
-    const expr_list *terms = &h->plan->layout->traits.offset;
-    const int residue = h->plan->codes.residue;
-    ir_val sum = residue ? ir_binary(b, IR_MUL, scale, ir_floats(b, (float)residue)) : (ir_val){0};
-    for (int i = 0; i < terms->count; i++) {
-        const ir_val term = to_float(b, evaluate(h, terms->parts[i]));
-        if (terms->negated[i])
-            sum = ir_binary(b, IR_SUB, sum.id ? sum : ir_floats(b, 0), term);
-        else
-            sum = ir_combine(b, IR_ADD, sum, term);
-    }
-    return sum;
-}
-
-/* The group's integer scale, in both halves of each lane. */
-static ir_val doubled_scale(header_reader *h)
-{
-    ir_builder *b = h->b;
-    const packed_layout *layout = h->plan->layout;
-    const expr_list *factors = &layout->traits.integer_scale;
-    if (!factors->count)
-        return ir_splat(b, IR_I16, 1);
-    const expr *first = factors->parts[0];
-    if (factors->count == 1 && first->op == EXPR_FIELD &&
-        layout_in_quads(layout, &layout->traits.format->fields[first->which]))
-        return read_pair(h, first->which, 0);
-    const ir_val scale = product(h, factors), high = shift_bits(b, scale, 16);
-    return ir_binary(b, IR_OR, high, ir_immediate(b, IR_AND, scale, 0xffff));
-}
-
-static void decode_groups(const weight_slice *s, const weight_cursor *block, int panel,
-                          header_reader *h)
-{
-    ir_builder *b = s->b;
-    const matmul_plan *p = s->plan;
-    const format_traits *traits = &p->layout->traits;
-    for (int g = 0; g < p->chunks * p->groups; g++, h->element += p->layout->group) {
-        ir_val scale = {0};
-        if (!p->block_scaled || p->codes.residue) {
-            const ir_val integer = to_float(b, product(h, &traits->integer_scale));
-            scale = or_one(b, ir_combine(b, IR_MUL, product(h, &traits->real_scale), integer));
-        }
-        ir_store(b, header_slot(s, block, SLOT_SCALE, g, panel),
-                 p->block_scaled ? doubled_scale(h) : scale);
-        if (p->has_offset)
-            ir_store(b, header_slot(s, block, SLOT_OFFSET, g, panel), group_offset(h, scale));
-        if (p->paired_offsets && g % 2 == 0)
-            ir_store(b, header_slot(s, block, SLOT_OFFSET_PAIR, g / 2, panel),
-                     read_pair(h, traits->offset_integer->which, 1));
-    }
-}
-
-void decode_header(const weight_slice *s, const weight_cursor *block)
-{
-    ir_builder *b = s->b;
-    const matmul_plan *p = s->plan;
-    const format_traits *traits = &p->layout->traits;
-    for (int r = 0; r < p->panels && p->header_bytes; r++) {
-        header_reader h = {.b = b, .plan = p, .packed = block->packed[r]};
-        if (p->block_scaled)
-            ir_store(b, header_slot(s, block, SLOT_BLOCK_SCALE, 0, r),
-                     or_one(b, product(&h, &traits->real_scale)));
-        if (p->paired_offsets) {
-            const ir_val sign = ir_floats(b, traits->offset.negated[0] ? -1 : 1);
-            ir_store(b, header_slot(s, block, SLOT_OFFSET_SCALE, 0, r),
-                     ir_binary(b, IR_MUL, evaluate(&h, traits->offset_real), sign));
-        }
-        decode_groups(s, block, r, &h);
-    }
 }
 
 /* Four codes in each lane, a byte each. */
@@ -299,7 +124,8 @@ static void dequantize_step(const weight_slice *s, const weight_cursor *chunk, i
     const ir_val scale = ir_load(b, floats, header_slot(s, chunk, SLOT_SCALE, group, panel));
     for (int i = 0; i < STEP; i++) {
         const ir_val code = ir_immediate(b, IR_AND, shift_bits(b, codes, -8 * i), 0xff);
-        ir_val weight = to_float(b, ir_immediate(b, IR_SUB, code, traits->zero + flip));
+        ir_val weight =
+            ir_apply1(b, PRIM_TO_FLOAT, ir_immediate(b, IR_SUB, code, traits->zero + flip));
         if (s->plan->has_offset)
             weight = ir_fma(b, weight, scale,
                             ir_load(b, floats, header_slot(s, chunk, SLOT_OFFSET, group, panel)));
@@ -307,6 +133,33 @@ static void dequantize_step(const weight_slice *s, const weight_cursor *chunk, i
             weight = ir_binary(b, IR_MUL, weight, scale);
         ir_store(b, unpacked_slot(s, chunk, panel, step * STEP + i), weight);
     }
+}
+
+void weave(ir_builder *b, ir_type type, ir_address first, ir_address second)
+{
+    const ir_val x = ir_load(b, type, first), y = ir_load(b, type, second);
+    const ir_val crossed = ir_binary(b, IR_XOR, shift_bits(b, x, -16), y);
+    const ir_val difference = ir_immediate(b, IR_AND, crossed, 0xffff);
+    ir_store(b, first, ir_binary(b, IR_XOR, x, shift_bits(b, difference, 16)));
+    ir_store(b, second, ir_binary(b, IR_XOR, y, difference));
+}
+
+static void weave_block(const weight_slice *s, const weight_cursor *block)
+{
+    ir_builder *b = s->b;
+    const ir_type words = ir_vector(b, IR_U32);
+    const weight_cursor at =
+        advance_cursor(s, block, ir_repeat(b, ir_index(b, s->plan->chunks / 2)), 2 * CHUNK);
+    for (int r = 0; r < s->plan->panels; r++)
+        weave(b, words, header_slot(s, &at, SLOT_SCALE, 0, r),
+              header_slot(s, &at, SLOT_SCALE, 1, r));
+    const ir_address first = unpacked_slot(s, &at, 0, 0);
+    const int64_t chunk = s->plan->unpacked_chunk_bytes;
+    const ir_val codes =
+        ir_for(b, first.base, ir_immediate(b, IR_ADD, first.base, chunk), b->target->vector_bytes);
+    weave(b, words, ir_at(codes, first.offset), ir_at(codes, first.offset + chunk));
+    ir_end(b);
+    ir_end(b);
 }
 
 void unpack_slice(const weight_slice *s)
@@ -328,6 +181,8 @@ void unpack_slice(const weight_slice *s)
         }
     }
     ir_end(b);
+    if (p->weave > 1)
+        weave_block(s, &block);
     ir_end(b);
 }
 

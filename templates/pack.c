@@ -122,6 +122,12 @@ static void build_function(mover *m)
     m->rows[0] = ir_element(b, file, block, ir_index(b, m->layout->file_bytes));
     for (int i = 1; i < m->lanes; i++)
         m->rows[i] = ir_binary(b, IR_ADD, m->rows[i - 1], row_bytes);
+    /* The next panel's rows follow in the file, and are too short for the hardware to prefetch. */
+    const int64_t share = (int64_t)m->layout->file_bytes * m->lanes;
+    const ir_val next = ir_element(b, ir_element(b, file, row_bytes, ir_index(b, m->lanes)), block,
+                                   ir_index(b, share));
+    for (int offset = 0; offset < share; offset += 64)
+        ir_read(b, PRIM_PREFETCH, ir_at(next, offset));
     if (m->packing)
         pack_block(m);
     else

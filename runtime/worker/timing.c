@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 
 #include "runtime/worker/reference.h"
 #include "templates/probe.h"
@@ -88,11 +89,18 @@ static packed_matrix timed_part(const timing_data *data, const matmul_plan *plan
     return part;
 }
 
-static long preemptions(void)
+typedef struct {
+    long preemptions;
+    double seconds; /* on all cores */
+} process_use;
+
+static process_use use_so_far(void)
 {
     struct rusage usage;
+    struct timeval total;
     getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_nivcsw;
+    timeradd(&usage.ru_utime, &usage.ru_stime, &total);
+    return (process_use){usage.ru_nivcsw, (double)total.tv_sec + (double)total.tv_usec * 1e-6};
 }
 
 static void nothing(void *work, int thread)
@@ -120,7 +128,7 @@ bsk_status time_matmul(thread_pool *pool, matmul_workspace *space, timing_data *
                               part.rows};
 
     pool_run(pool, nothing, NULL);
-    const long preempted = preemptions();
+    const process_use before = use_so_far();
     const double start = seconds_now();
     double calls = 0, elapsed;
     do {
@@ -131,7 +139,9 @@ bsk_status time_matmul(thread_pool *pool, matmul_workspace *space, timing_data *
         launch_matmul(pool, space, kernel, &call);
         calls++;
     } while ((elapsed = seconds_now() - start) < shortest_sample);
-    reply->preempted = preemptions() > preempted;
+    const process_use after = use_so_far();
+    reply->preempted = after.preemptions > before.preemptions &&
+                       after.seconds - before.seconds < 0.8 * elapsed * request->threads;
     reply->seconds = elapsed / calls * (double)request->rows / (double)part.rows *
                      (double)request->cols / (double)part.cols * (double)request->tokens /
                      (double)tokens;
