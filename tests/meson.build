@@ -1,9 +1,9 @@
 support = static_library('support', 'support.c', dependencies: [worker_dep, cmocka],
-                         c_args: '-DTEST_FORMATS="@0@"'.format(meson.current_source_dir() / 'formats'))
+                         c_args: ['-DTEST_FORMATS="@0@/formats"'.format(meson.current_source_dir()),
+                                  '-DTEST_WORKER="@0@"'.format(worker.full_path())])
 support_dep = declare_dependency(link_with: support, dependencies: [worker_dep, cmocka])
 
 support_env = {
-  'BESPOKE_WORKER': worker.full_path(),
   'LSAN_OPTIONS': 'print_suppressions=0:suppressions="@0@"'.format(meson.current_source_dir() / 'leaks.supp'),
 }
 

@@ -14,7 +14,7 @@
 enum { POISON = 0xff };
 
 random_source test_random;
-static test_path scratch, real_worker;
+static test_path scratch;
 
 void test_fail(const char *file, int line, const char *format, ...)
 {
@@ -38,8 +38,7 @@ int support_start(void **state)
              temporary && *temporary ? temporary : "/tmp");
     if (!mkdtemp(scratch.text))
         return -1;
-    const char *worker = getenv("BESPOKE_WORKER");
-    snprintf(real_worker.text, sizeof real_worker.text, "%s", worker ? worker : "");
+    use_worker(NULL);
     unsetenv("BESPOKE_BUDGET");
     return setenv("BESPOKE_CACHE", new_folder().text, 1);
 }
@@ -336,7 +335,7 @@ double product_error(const test_product *p)
 
 void use_worker(const char *path)
 {
-    setenv("BESPOKE_WORKER", path ? path : real_worker.text, 1);
+    setenv("BESPOKE_WORKER", path ? path : TEST_WORKER, 1);
 }
 
 bsk_context *open_context(bsk_context_params params)

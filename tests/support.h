@@ -102,7 +102,7 @@ void expect_exact_product(const test_product *p);
 /* Relative L2, against float64. */
 double product_error(const test_product *p);
 
-/* Sets BESPOKE_WORKER; with NULL, back to what it was when the tests began. */
+/* Sets BESPOKE_WORKER; with NULL, to the worker of this build. */
 void use_worker(const char *path);
 /* A context with no budget unless `params` has one. */
 bsk_context *open_context(bsk_context_params params);
