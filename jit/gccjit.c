@@ -331,8 +331,11 @@ static void lower(lowering *l, const ir_node *node)
     case IR_FUNCTION: open_function(l, node); break;
     case IR_FOR:
     case IR_IF_LESS: open_loop_or_branch(l, node); break;
-    case IR_ELSE: open_else(l); break;
-    case IR_END: close_scope(l); break;
+    case IR_ELSE:
+    case IR_END:
+        if (l->depth > 0)
+            (node->op == IR_ELSE ? open_else : close_scope)(l);
+        break;
     case IR_CHOOSE: choose(l, node); break;
     case IR_STORE: store(l, node); break;
     case IR_PRIMITIVE: assembly(l, node); break;

@@ -31,11 +31,11 @@ need_build_packages() {
     need_packages "libgccjit-$(gcc -dumpversion | cut -d. -f1)-dev"
 }
 
-# need_python [REQUIREMENT...]: a private Python environment in $tools/venv.
+# need_python REQUIREMENT...: a private Python environment in $tools/venv.
 need_python() {
     need_packages python3-venv
     [ -x "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv"
-    [ $# -eq 0 ] || "$tools/venv/bin/pip" install --quiet "$@" >&2
+    "$tools/venv/bin/pip" install --quiet "$@" >&2
 }
 
 # build FOLDER [MESON_OPTION...]: configures when the options are new, then compiles.

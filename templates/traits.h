@@ -21,8 +21,8 @@ typedef struct {
     int group;                           /* elements that share a scale and an offset; 0 for all */
     bool one_real_scale;                 /* the real factors hold for a whole block */
     int64_t largest_integer_scale;
-        /* in magnitude */ /* If the offset is one real for the block times one integer field: those
-                              two. Else NULL. */
+    /* in magnitude */ /* If the offset is one real for the block times one integer field: those
+                          two. Else NULL. */
     const expr *offset_real, *offset_integer;
 } format_traits;
 

@@ -16,9 +16,10 @@ bsk_status check_data_make(check_data *data, const packed_layout *layout, int la
     const int64_t block = layout->traits.format->elements, ragged = block < CHUNK ? 5 * block : 0;
     const bsk_status status =
         fixture_make(&data->shallow, layout, lanes, layout->elements + ragged);
-    return status ? status
-                  : fixture_make(&data->deep, layout, lanes,
-                                 (4096 / layout->elements + 1) * layout->elements + ragged);
+    return status
+               ? status
+               : fixture_make(&data->deep, layout, lanes,
+                              (int64_t)(4096 / layout->elements + 1) * layout->elements + ragged);
 }
 
 void check_data_free(check_data *data)
