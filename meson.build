@@ -17,31 +17,13 @@ jansson = dependency('jansson')
 core_deps = [math, dependency('threads'), dependency('sqlite3', version: '>=3.35'),
              dependency('hwloc', version: '>=2.1'), dependency('libxxhash')]
 
-core_sources = files(
-  'cache/choices.c', 'cache/kernels.c', 'cache/store.c',
-  'jit/ir.c', 'jit/primitives.c', 'jit/target.c',
-  'runtime/base.c', 'runtime/context.c', 'runtime/cpu.c', 'runtime/inspect.c',
-  'runtime/kernels.c', 'runtime/launch_matmul.c', 'runtime/launch_pack.c', 'runtime/memory.c',
-  'runtime/module.c', 'runtime/pool.c', 'runtime/problem.c', 'runtime/protocol.c',
-  'runtime/registry.c', 'runtime/search.c', 'runtime/tune.c', 'runtime/weights.c',
-  'runtime/worker_client.c',
-  'templates/layout.c', 'templates/matmul_header.c', 'templates/matmul_knobs.c',
-  'templates/matmul_nest.c',
-  'templates/matmul_plan.c', 'templates/matmul_prepare.c', 'templates/matmul_tile.c',
-  'templates/matmul_weights.c', 'templates/pack.c', 'templates/probe.c', 'templates/traits.c',
-  'templates/format_check.c', 'templates/format_decode.c', 'templates/format_lexer.c',
-  'templates/format_parse.c',
-  'tuner/race.c', 'tuner/search.c')
-worker_sources = files(
-  'jit/gccjit.c', 'runtime/worker/check.c', 'runtime/worker/compile.c',
-  'runtime/worker/fixture.c', 'runtime/worker/reference.c', 'runtime/worker/timing.c')
-headers = files(
-  'jit/ir.h', 'jit/primitives.h', 'jit/target.h', 'runtime/protocol.h', 'templates/format.h',
-  'templates/layout.h', 'templates/matmul.h', 'templates/matmul_knobs.h',
-  'templates/matmul_parts.h', 'templates/pack.h', 'templates/probe.h', 'templates/traits.h')
-formats = []
-foreach name : ['f32', 'f16', 'bf16', 'q8_0', 'q4_0', 'q5_0', 'q4_K', 'q5_K', 'q6_K']
-  formats += files('templates/formats' / name + '.format')
+# Each folder adds its files to these. `headers` are those that shape generated code.
+core_sources = []
+worker_sources = []
+worker_deps = []
+headers = []
+foreach folder : ['jit', 'templates', 'tuner', 'cache', 'runtime']
+  subdir(folder)
 endforeach
 
 embedded = custom_target('embedded', output: 'embedded.c',
@@ -64,8 +46,8 @@ if have_worker
   gccjit = declare_dependency(
     dependencies: cc.find_library('gccjit', dirs: gcc_folder),
     compile_args: '-idirafter' + gcc_folder / 'include')
-  worker_parts = static_library('worker', worker_sources, dependencies: [core_dep, gccjit])
-  worker_dep = declare_dependency(link_with: worker_parts, dependencies: [core_dep, gccjit])
+  worker_parts = static_library('worker', worker_sources, dependencies: [core_dep, gccjit, worker_deps])
+  worker_dep = declare_dependency(link_with: worker_parts, dependencies: [core_dep, gccjit, worker_deps])
   worker = executable('bespoke-worker', 'runtime/worker/main.c', dependencies: worker_dep)
 endif
 
@@ -79,8 +61,9 @@ if llama_cpp != ''
 endif
 
 subdir('cli')
-bespoke = executable('bespoke', cli_sources, dependencies: [bespoke_dep, jansson, math])
+bespoke = executable('bespoke', cli_sources, dependencies: [bespoke_dep, cli_deps])
 first_matmul = executable('first-matmul', 'examples/first_matmul.c', dependencies: bespoke_dep)
+subdir('plugins/ggml')
 subdir('bench')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

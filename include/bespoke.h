@@ -165,6 +165,10 @@ typedef struct {
 
 BSK_API bsk_status bsk_measure_ceilings(bsk_context *context, bsk_ceilings *ceilings);
 
+#include "bespoke_formats.h"
+#include "bespoke_graph.h"
+#include "bespoke_sharing.h"
+
 #ifdef __cplusplus
 }
 #endif

@@ -35,9 +35,7 @@ endif
 if cc.get_id() == 'clang'
   fuzz_parser = executable(
     'fuzz-parser', 'fuzz_parser.c',
-    files('../templates/format_check.c', '../templates/format_decode.c',
-          '../templates/format_lexer.c', '../templates/format_parse.c', '../templates/layout.c',
-          '../templates/traits.c'),
+    parser_sources, files('../templates/layout.c', '../templates/traits.c'),
     include_directories: root, dependencies: core_deps,
     c_args: '-fsanitize=fuzzer', link_args: '-fsanitize=fuzzer')
   test('fuzz-parser', find_program('sh'), timeout: 300,
@@ -46,4 +44,6 @@ endif
 
 executable('kernel-hashes', 'kernel_hashes.c', dependencies: support_dep)
 
-subdir('cli')
+foreach folder : ['cli', 'attention', 'cpus', 'devices', 'formats', 'gpu', 'graph', 'plugin', 'sharing']
+  subdir(folder)
+endforeach

@@ -1,0 +1,1 @@
+core_sources += files('choices.c', 'kernels.c', 'store.c')

@@ -1,0 +1,1 @@
+core_sources += files('race.c', 'search.c')
