@@ -40,8 +40,9 @@ const command_entry bench_command = {
     .summary = "Time the kernels that an app would get, without tuning.",
     .details = "It times a model's shapes, or --shape in --format. With neither, it times the\n"
                "shapes of Llama-3.2-1B in Q4_K_M.\n",
-    .takes_model = true,
-    .options = OPTION(FORMAT) | OPTION(SHAPE) | OPTION(TOKENS),
+    .operands = "[MODEL.gguf...]",
+    .most_operands = ANY_NUMBER,
+    .options = {&format_option, &shape_option, &tokens_option},
     .run = run,
     .print = print,
 };

@@ -11,6 +11,13 @@
 
 enum { STAND_IN_SIZE = 4096 }; /* rows and columns for a format that the model lacks */
 
+enum { MAX_TOKENS = 1 << 16 };
+
+const option_entry format_option = {"format", "NAME", "only this weight format, such as q4_K"};
+const option_entry shape_option = {"shape", "ROWSxCOLS", "only this matrix: outputs by inputs"};
+const option_entry tokens_option = {"tokens", "N",
+                                    "only this many tokens (default: one count for each bucket)"};
+
 static atomic_bool interrupted; /* the handler may run on any of the library's threads */
 
 static void note_signal(int number)
@@ -37,29 +44,49 @@ static double seconds_now(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+static exit_code parse_shape(const char *text, case_filter *filter)
+{
+    const char *rest = scan_count(text, BSK_MAX_ROWS, &filter->rows);
+    if (rest && (*rest == 'x' || *rest == 'X') &&
+        (rest = scan_count(rest + 1, BSK_MAX_COLS, &filter->cols)) && !*rest)
+        return EXIT_OK;
+    return fail(EXIT_USAGE,
+                "--shape takes ROWSxCOLS, with 1 to %" PRId64 " rows and 1 to %" PRId64
+                " columns, not '%s'",
+                BSK_MAX_ROWS, BSK_MAX_COLS, text);
+}
+
+exit_code case_filter_read(const command_line *line, case_filter *filter)
+{
+    *filter = (case_filter){.format = option_text(line, &format_option)};
+    const char *shape = option_text(line, &shape_option);
+    const exit_code code = shape ? parse_shape(shape, filter) : EXIT_OK;
+    return code ? code : option_count(line, &tokens_option, MAX_TOKENS, &filter->tokens);
+}
+
 static exit_code check_format_option(const case_set *cases)
 {
-    const command_line *line = cases->line;
+    const case_filter *only = &cases->only;
     bsk_format_info info;
-    if (!line->format)
+    if (!only->format)
         return EXIT_OK;
-    if (bsk_format_describe(cases->context, line->format, &info))
+    if (bsk_format_describe(cases->context, only->format, &info))
         return fail(EXIT_USAGE, "--format: %s", bsk_last_error());
-    if (line->cols % info.block_elements)
+    if (only->cols % info.block_elements)
         return fail(EXIT_USAGE,
                     "--shape: %" PRId64 " columns are not whole %s blocks of %d elements",
-                    line->cols, info.name, info.block_elements);
+                    only->cols, info.name, info.block_elements);
     return EXIT_OK;
 }
 
 static void drop_unwanted_shapes(case_set *cases)
 {
-    const command_line *line = cases->line;
+    const case_filter *only = &cases->only;
     shape_list *shapes = &cases->shapes;
     size_t kept = 0;
     for (const bsk_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
-        if ((!line->format || strcasecmp(line->format, shape->format) == 0) &&
-            (!line->rows || (line->rows == shape->rows && line->cols == shape->cols)))
+        if ((!only->format || strcasecmp(only->format, shape->format) == 0) &&
+            (!only->rows || (only->rows == shape->rows && only->cols == shape->cols)))
             shapes->items[kept++] = *shape;
     shapes->count = kept;
 }
@@ -74,9 +101,9 @@ static bool has_format(const shape_list *shapes, const char *format)
 
 static exit_code add_missing_formats(case_set *cases)
 {
-    const command_line *line = cases->line;
-    bsk_shape shape = {NULL, line->rows ? line->rows : STAND_IN_SIZE,
-                       line->cols ? line->cols : STAND_IN_SIZE, 1};
+    const case_filter *only = &cases->only;
+    bsk_shape shape = {NULL, only->rows ? only->rows : STAND_IN_SIZE,
+                       only->cols ? only->cols : STAND_IN_SIZE, 1};
     exit_code code = EXIT_OK;
     for (int i = 0; !code && (shape.format = bsk_format_name(i)); i++) {
         bsk_format_info info;
@@ -90,12 +117,15 @@ static exit_code add_missing_formats(case_set *cases)
 
 static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipped)
 {
+    const case_filter *only = &cases->only;
     const command_line *line = cases->line;
-    const bool shape_alone = line->rows && !line->model;
+    const bool shape_alone = only->rows && !line->operand_count;
     exit_code code = check_format_option(cases);
-    if (!code && !shape_alone)
-        code = model_shapes(cases->context, line->model, &cases->shapes, skipped);
-    if (!code && (shape_alone || (every_format && !line->rows)))
+    if (!code && !shape_alone && !line->operand_count)
+        code = model_shapes(cases->context, NULL, &cases->shapes, skipped);
+    for (int i = 0; !code && i < line->operand_count; i++)
+        code = model_shapes(cases->context, line->operands[i], &cases->shapes, skipped);
+    if (!code && (shape_alone || (every_format && !only->rows)))
         code = add_missing_formats(cases);
     drop_unwanted_shapes(cases);
     if (!code && !cases->shapes.count)
@@ -108,12 +138,14 @@ static void report_run(const case_set *cases, double seconds, json_t *report)
 {
     bsk_device_info info;
     bsk_device_describe(cases->context, &info);
-    json_object_update_new(
-        report,
-        json_pack("{so so sI sI sf sb}", "device", device_json(&info), "model",
-                  cases->line->model ? printable("%s", cases->line->model) : json_null(),
-                  "compiled", (json_int_t)info.compiled, "measured", (json_int_t)info.measured,
-                  "seconds", seconds, "interrupted", cases_interrupted()));
+    json_t *models = json_array();
+    for (int i = 0; i < cases->line->operand_count; i++)
+        json_array_append_new(models, printable("%s", cases->line->operands[i]));
+    json_object_update_new(report,
+                           json_pack("{so so sI sI sf sb}", "device", device_json(&info), "models",
+                                     models, "compiled", (json_int_t)info.compiled, "measured",
+                                     (json_int_t)info.measured, "seconds", seconds, "interrupted",
+                                     cases_interrupted()));
 }
 
 exit_code cases_run(const command_line *line, bool every_format, exit_code (*work)(case_set *cases),
@@ -122,8 +154,8 @@ exit_code cases_run(const command_line *line, bool every_format, exit_code (*wor
     const double start = seconds_now();
     case_set *cases = allocated(calloc(1, sizeof *cases));
     cases->line = line;
-    exit_code code = device_open(line, &cases->context);
-    if (!code) {
+    exit_code code = case_filter_read(line, &cases->only);
+    if (!code && !(code = device_open(line, &cases->context))) {
         json_t *skipped = json_array();
         json_object_set_new(report, "problems", cases->problems = json_array());
         json_object_set_new(report, "skipped", skipped);
@@ -144,7 +176,7 @@ exit_code cases_run(const command_line *line, bool every_format, exit_code (*wor
 exit_code cases_visit(case_set *cases,
                       exit_code (*visit)(case_set *cases, const bsk_shape *shape, int64_t tokens))
 {
-    const int64_t chosen = cases->line->tokens;
+    const int64_t chosen = cases->only.tokens;
     size_t buckets = 1;
     while (!chosen && bsk_bucket_tokens((int)buckets))
         buckets++;

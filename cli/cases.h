@@ -5,8 +5,19 @@
 #include "model.h"
 #include "options.h"
 
+extern const option_entry format_option, shape_option, tokens_option;
+
+/* What those options say. What was not given is zero. */
 typedef struct {
-    const command_line *line;
+    const char *format;
+    int64_t rows, cols, tokens;
+} case_filter;
+
+exit_code case_filter_read(const command_line *line, case_filter *filter);
+
+typedef struct {
+    const command_line *line; /* its operands are models */
+    case_filter only;
     bsk_context *context;
     shape_list shapes;
     json_t *problems;

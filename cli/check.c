@@ -67,8 +67,9 @@ const command_entry check_command = {
     .details =
         "It checks the kernels of a model's shapes, or else of Llama-3.2-1B's, and of every\n"
         "other format. It exits with 1 if any fails.\n",
-    .takes_model = true,
-    .options = OPTION(FORMAT) | OPTION(SHAPE) | OPTION(TOKENS),
+    .operands = "[MODEL.gguf...]",
+    .most_operands = ANY_NUMBER,
+    .options = {&format_option, &shape_option, &tokens_option},
     .run = run,
     .print = print,
 };

@@ -25,14 +25,22 @@ static exit_code choose_log_level(void)
     return fail(EXIT_FAILED, "BESPOKE_LOG is '%s', not warning, info or debug", name);
 }
 
+exit_code device_open_with(const command_line *line, bsk_context_params params,
+                           bsk_context **context)
+{
+    int64_t threads = 0;
+    exit_code code = option_count(line, &threads_option, BSK_MAX_THREADS, &threads);
+    if (code || (code = choose_log_level()))
+        return code;
+    params.device = params.device ? params.device : option_text(line, &device_option);
+    params.threads = (int)threads;
+    params.log = log_message;
+    return bsk_context_create(&params, context) ? fail_in_library() : EXIT_OK;
+}
+
 exit_code device_open(const command_line *line, bsk_context **context)
 {
-    const bsk_context_params params = {
-        .device = line->device, .threads = (int)line->threads, .log = log_message};
-    const exit_code code = choose_log_level();
-    if (code)
-        return code;
-    return bsk_context_create(&params, context) ? fail_in_library() : EXIT_OK;
+    return device_open_with(line, (bsk_context_params){0}, context);
 }
 
 json_t *device_json(const bsk_device_info *info)
@@ -48,10 +56,11 @@ void device_print(const json_t *device)
            text_of(device, "target"), threads, threads == 1 ? "" : "s");
 }
 
-static exit_code describe(const command_line *line, json_t *devices)
+static exit_code describe(const command_line *line, const char *device_name, json_t *devices)
 {
     bsk_context *context;
-    const exit_code code = device_open(line, &context);
+    const exit_code code =
+        device_open_with(line, (bsk_context_params){.device = device_name}, &context);
     if (code)
         return code;
     bsk_device_info info;
@@ -71,12 +80,11 @@ static exit_code run(const command_line *line, json_t *report)
 {
     json_t *devices = json_array();
     json_object_set_new(report, "devices", devices);
-    if (line->device)
-        return describe(line, devices);
+    if (option_text(line, &device_option))
+        return describe(line, NULL, devices);
     exit_code code = EXIT_OK;
-    command_line each = *line;
-    for (int i = 0; !code && (each.device = bsk_device_name(i)); i++)
-        code = describe(&each, devices);
+    for (int i = 0; !code && bsk_device_name(i); i++)
+        code = describe(line, bsk_device_name(i), devices);
     return code;
 }
 

@@ -1,43 +1,39 @@
-/* Help, from the tables of commands and options. */
+/* Help, from the commands' own entries. */
 #include <stdlib.h>
 
 #include "options.h"
 
-static void write_options(FILE *out, unsigned options)
+static void write_options(FILE *out, const command_entry *command)
 {
-    fputs("\nOptions:\n", out);
-    for (option_id id = 0; id < OPTION_COUNT; id++) {
-        const option_entry *option = &option_table[id];
-        char usage[32];
-        snprintf(usage, sizeof usage, "--%s %s", option->name, option->value ? option->value : "");
-        if (options & 1u << id)
-            fprintf(out, "  %-19s%s\n", usage, option->help);
+    for (int i = 0; i < MAX_OPTIONS && command->options[i]; i++) {
+        const option_entry *option = command->options[i];
+        char usage[48];
+        snprintf(usage, sizeof usage, "--%s%s%.1s %s", option->name, option->letter ? ", -" : "",
+                 &option->letter, option->value ? option->value : "");
+        fprintf(out, "  %-20s %s\n", usage, option->help);
     }
 }
 
-static void write_overview(FILE *out)
+json_t *help_text(const command_line *line)
 {
-    fputs("Usage: bespoke COMMAND [OPTIONS]\n\n"
-          "Generates and tunes quantized matmul kernels for this machine.\n\nCommands:\n",
-          out);
-    for (const command_entry *const *command = command_table; *command; command++)
-        fprintf(out, "  %-9s%s\n", (*command)->name, (*command)->summary);
-    write_options(out, COMMON_OPTIONS);
-    fputs("\n'bespoke COMMAND --help' describes a command.\n", out);
-}
-
-json_t *help_text(const command_entry *command)
-{
+    const command_entry *command = line->command;
+    const char *operands = command->subcommands ? "COMMAND" : command->operands;
     char *text;
     size_t size;
     FILE *out = allocated(open_memstream(&text, &size));
-    if (command) {
-        fprintf(out, "Usage: bespoke %s%s [OPTIONS]\n\n%s\n%s", command->name,
-                command->takes_model ? " [MODEL.gguf]" : "", command->summary, command->details);
-        write_options(out, command->options | COMMON_OPTIONS);
-    } else {
-        write_overview(out);
+    fprintf(out, "Usage: %s%s%s [OPTIONS]\n\n%s\n%s", command_words(line), operands ? " " : "",
+            operands ? operands : "", command->summary, command->details ? command->details : "");
+    if (command->subcommands) {
+        fputs("\nCommands:\n", out);
+        for (const command_entry *const *each = command->subcommands; *each; each++)
+            fprintf(out, "  %-9s%s\n", (*each)->name, (*each)->summary);
     }
+    fputs("\nOptions:\n", out);
+    if (!command->subcommands)
+        write_options(out, command);
+    write_options(out, &program);
+    if (command->subcommands)
+        fprintf(out, "\n'%s COMMAND --help' describes a command.\n", command_words(line));
     fclose(out);
     json_t *help = json_string(text);
     free(text);

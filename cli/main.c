@@ -5,15 +5,15 @@
 
 static exit_code run(const command_line *line, json_t *report)
 {
-    const bool as_text = !(line->given & OPTION(JSON));
-    if (line->given & OPTION(HELP)) {
-        json_object_set_new(report, "help", help_text(line->command));
+    const bool as_text = !option_text(line, &json_option);
+    if (option_text(line, &help_option)) {
+        json_object_set_new(report, "help", help_text(line));
         if (as_text)
             fputs(text_of(report, "help"), stdout);
         return EXIT_OK;
     }
     json_object_set_new(report, "version", json_string(bsk_version()));
-    if (line->given & OPTION(VERSION)) {
+    if (option_text(line, &version_option)) {
         if (as_text)
             printf("bespoke %s\n", bsk_version());
         return EXIT_OK;
@@ -32,5 +32,7 @@ int main(int argc, char **argv)
     exit_code code = options_parse(argc, argv, &line);
     if (!code)
         code = run(&line, report);
-    return (int)output_finish(report, line.given & OPTION(JSON), code);
+    code = output_finish(report, option_text(&line, &json_option), code);
+    options_free(&line);
+    return (int)code;
 }

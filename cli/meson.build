@@ -1,5 +1,11 @@
 gguf_sources = files('gguf.c', 'gguf_sniff.c', 'gguf_types.c')
-cli_sources = gguf_sources + files(
-  'bench.c', 'cases.c', 'check.c', 'devices.c', 'help.c', 'main.c', 'model.c', 'options.c',
-  'output.c', 'results.c', 'shards.c', 'table.c', 'tune.c')
 cli_deps = [jansson, math]
+cli_sources = gguf_sources + files(
+  'cases.c', 'commands.c', 'help.c', 'main.c', 'model.c', 'options.c', 'output.c', 'results.c',
+  'shards.c', 'table.c')
+
+# A line for each command.
+cli_sources += files('devices.c')
+cli_sources += files('tune.c')
+cli_sources += files('bench.c')
+cli_sources += files('check.c')

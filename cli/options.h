@@ -1,4 +1,4 @@
-/* The command line: its commands, its options and their help. */
+/* The command line. Each command declares its options and operands in its own file. */
 #ifndef CLI_OPTIONS_H
 #define CLI_OPTIONS_H
 
@@ -6,55 +6,61 @@
 
 #include "output.h"
 
-typedef enum {
-    OPTION_BUDGET,
-    OPTION_FORCE,
-    OPTION_FORMAT,
-    OPTION_SHAPE,
-    OPTION_TOKENS,
-    OPTION_DEVICE,
-    OPTION_THREADS,
-    OPTION_JSON,
-    OPTION_HELP,
-    OPTION_VERSION,
-    OPTION_COUNT,
-} option_id;
+enum { MAX_OPTIONS = 12, ANY_NUMBER = 1 << 20 };
 
-#define OPTION(name) (1u << OPTION_##name)
-#define COMMON_OPTIONS                                                                             \
-    (OPTION(DEVICE) | OPTION(THREADS) | OPTION(JSON) | OPTION(HELP) | OPTION(VERSION))
-
+/* An option is known by its address. It may be given more than once. */
 typedef struct {
     const char *name, *value, *help; /* a flag has no value */
+    char letter;                     /* its short form, if any */
 } option_entry;
 
 typedef struct command_entry command_entry;
 
-/* What was not given is zero. */
 typedef struct {
-    const command_entry *command;
-    unsigned given; /* a set of OPTION() */
-    const char *model, *device, *format;
-    int64_t threads, rows, cols, tokens;
-    double budget; /* as bsk_tune takes it */
+    const command_entry *group, *command; /* `group` is set for a subcommand */
+    const char **operands;                /* ends with NULL */
+    int operand_count, option_count;
+    struct given_option {
+        const option_entry *option;
+        const char *value;
+    } * options;
 } command_line;
 
-/* A command fills a report, which is printed as JSON or by the command's `print`. */
+/* A command fills a report, which is printed as JSON or by the command's `print`. One that has
+ * subcommands needs only a name and a summary besides. */
 struct command_entry {
     const char *name, *summary, *details;
-    bool takes_model;
-    unsigned options; /* besides the common ones */
+    const command_entry *const *subcommands; /* ends with NULL */
+    const char *operands;                    /* as the help shows them */
+    int least_operands, most_operands;
+    const option_entry *options[MAX_OPTIONS]; /* besides the common ones */
     exit_code (*run)(const command_line *line, json_t *report);
     void (*print)(const json_t *report);
 };
 
-extern const option_entry option_table[OPTION_COUNT];
-extern const command_entry *const command_table[]; /* ends with NULL */
-extern const command_entry devices_command, tune_command, bench_command, check_command;
+/* Its subcommands are the commands, and its options are the common ones. */
+extern const command_entry program;
+extern const option_entry device_option, threads_option, json_option, help_option, version_option;
 
-/* Reads on after a mistake, so that `given` says whether to report it in JSON. */
+/* Reads on after a mistake, so that the line says whether to report it in JSON. Free the line even
+ * on failure. */
 exit_code options_parse(int argc, char **argv, command_line *line);
-/* For one command, or with NULL for the program. */
-json_t *help_text(const command_entry *command);
+void options_free(command_line *line);
+
+/* The values in turn, then NULL. That of a flag is "". */
+const char *option_nth(const command_line *line, const option_entry *option, int index);
+/* The last value, or NULL. */
+const char *option_text(const command_line *line, const option_entry *option);
+/* These leave the result alone if the option was not given. A count is from 1 to `most`. */
+exit_code option_count(const command_line *line, const option_entry *option, int64_t most,
+                       int64_t *count);
+exit_code option_seconds(const command_line *line, const option_entry *option, double *seconds);
+/* Digits for a number from 1 to `most`. Returns what follows them, or NULL. */
+const char *scan_count(const char *text, int64_t most, int64_t *count);
+
+/* The words that name the line's command, such as "bespoke cache list". Valid until the next call.
+ */
+const char *command_words(const command_line *line);
+json_t *help_text(const command_line *line);
 
 #endif

@@ -3,6 +3,13 @@
 #include "results.h"
 #include "table.h"
 
+static const option_entry budget_option = {"budget", "SECONDS",
+                                           "time for the search (default 60); 0 times nothing"};
+static const option_entry force_option = {"force", NULL,
+                                          "also search what was already tuned with this budget"};
+
+static double budget = 60;
+
 static const table_column columns[] = {
     {"GMAC/s", "gmac_per_second", "", 1, 1},
     {"GB/s", "gb_per_second", "", 1, 1},
@@ -26,8 +33,8 @@ static exit_code tune(case_set *cases)
     const bsk_tune_params params = {
         .shapes = cases->shapes.items,
         .shape_count = cases->shapes.count,
-        .budget = cases->line->budget,
-        .force = cases->line->given & OPTION(FORCE),
+        .budget = budget > 0 ? budget : BSK_NO_SEARCH,
+        .force = option_text(cases->line, &force_option),
         .progress = show_progress,
         .result = keep_result,
         .user = cases->problems,
@@ -38,8 +45,9 @@ static exit_code tune(case_set *cases)
 
 static exit_code run(const command_line *line, json_t *report)
 {
-    json_object_set_new(report, "search", json_boolean(line->budget != BSK_NO_SEARCH));
-    return cases_run(line, false, tune, report);
+    const exit_code code = option_seconds(line, &budget_option, &budget);
+    json_object_set_new(report, "search", json_boolean(budget > 0));
+    return code ? code : cases_run(line, false, tune, report);
 }
 
 static void print(const json_t *report)
@@ -63,8 +71,9 @@ const command_entry tune_command = {
     .summary = "Find and store the fastest kernels for a model's matmuls.",
     .details = "With no model, it tunes the shapes of Llama-3.2-1B in Q4_K_M. Of a model in\n"
                "shards, name any one. Ctrl-C keeps the problems that are finished.\n",
-    .takes_model = true,
-    .options = OPTION(BUDGET) | OPTION(FORCE),
+    .operands = "[MODEL.gguf...]",
+    .most_operands = ANY_NUMBER,
+    .options = {&budget_option, &force_option},
     .run = run,
     .print = print,
 };

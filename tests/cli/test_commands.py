@@ -28,7 +28,8 @@ class Usage(CommandTest):
         for command, own in options.items():
             out, _ = self.text(command, "--help")
             self.assertIn(f"\n  {command} ", overview)
-            self.assertEqual(set(re.findall(r"^  --(\w+)", out, re.MULTILINE)), common | own)
+            self.assertLessEqual(common | own, set(re.findall(r"^  --(\w+)", out, re.MULTILINE)))
+            self.assertEqual("--force" in out, "force" in own)
             self.assertEqual(self.report(command, "-h"), {"help": out})
 
     def test_version(self) -> None:
@@ -44,9 +45,9 @@ class Usage(CommandTest):
             "tune -xy": "unknown option '-xy'",
             "tune --budget": "--budget needs a value",
             "tune --force=1": "--force takes no value",
-            "tune a b": "unexpected argument 'b'",
+            "tune --forc": "unknown option '--forc'",
             "devices a": "unexpected argument 'a'",
-            "bench --force": "--force does not apply to 'bench'",
+            "bench --force": "unknown option '--force'; see 'bespoke bench --help'",
             "bench --format q9_9": "no format 'q9_9'",
             "bench --format q4_K --shape 8x96": "not whole q4_K blocks",
             "bench --format f16": "no such matrix",

@@ -1,0 +1,29 @@
+/* The commands, and the options that all of them take. */
+#include "options.h"
+
+extern const command_entry devices_command;
+extern const command_entry tune_command;
+extern const command_entry bench_command;
+extern const command_entry check_command;
+
+static const command_entry *const commands[] = {
+    &devices_command, //
+    &tune_command,    //
+    &bench_command,   //
+    &check_command,   //
+    NULL,
+};
+
+const option_entry device_option = {"device", "NAME", "a device that 'bespoke devices' lists"};
+const option_entry threads_option = {"threads", "N",
+                                     "threads to use (default: the physical cores)"};
+const option_entry json_option = {"json", NULL, "print one JSON object"};
+const option_entry help_option = {"help", NULL, "print this help", 'h'};
+const option_entry version_option = {"version", NULL, "print the version"};
+
+const command_entry program = {
+    .name = "bespoke",
+    .summary = "Generates and tunes quantized-inference kernels for this machine.",
+    .subcommands = commands,
+    .options = {&device_option, &threads_option, &json_option, &help_option, &version_option},
+};
