@@ -208,7 +208,8 @@ static void define(lowering *l, const ir_node *node)
 static void assembly(lowering *l, const ir_node *node)
 {
     const primitive_info *info = &primitives[node->primitive];
-    const spelling *spelled = &l->module->target->spellings[node->primitive];
+    const spelling *spelled = target_spelling(l->module->target, node->primitive);
+    const int count = info->inputs + (spelled->lanes != NULL);
     char output[8], temporary[8];
     snprintf(output, sizeof output, "=%s", l->module->target->register_class);
     snprintf(temporary, sizeof temporary, "=&%s", l->module->target->register_class);
@@ -217,13 +218,16 @@ static void assembly(lowering *l, const ir_node *node)
     gcc_jit_lvalue *result = *local_of(l, node) = new_local(l, type_of(l, node->type));
     gcc_jit_lvalue *spare = spelled->temporaries ? new_local(l, type_of(l, node->type)) : NULL;
     gcc_jit_lvalue *memory = NULL;
-    if (info->memory != MEMORY_NONE) {
+    gcc_jit_rvalue *table = NULL;
+    if (info->memory == MEMORY_TABLE) {
+        table = advanced(l, value_of(l, node->arg[0]), constant(l, ir_scalar(IR_I64), node->imm));
+    } else if (info->memory != MEMORY_NONE) {
         const int words =
             info->lane_bytes ? info->lane_bytes * l->module->target->vector_bytes / 16 : 1;
         memory = memory_at(l, (ir_type){IR_U32, words}, value_of(l, node->arg[0]), node->imm);
     }
     gcc_jit_rvalue *inputs[3] = {0};
-    for (int i = 0; i < info->inputs; i++)
+    for (int i = 0; i < count; i++)
         inputs[i] = value_of(l, node->arg[1 + i]);
 
     gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, spelled->text);
@@ -233,13 +237,18 @@ static void assembly(lowering *l, const ir_node *node)
     else if (info->memory == MEMORY_HINT)
         gcc_jit_extended_asm_set_volatile_flag(statement, 1);
     else
-        gcc_jit_extended_asm_add_output_operand(statement, NULL, output, result);
+        gcc_jit_extended_asm_add_output_operand(statement, NULL,
+                                                spelled->early ? temporary : output, result);
     if (spare)
         gcc_jit_extended_asm_add_output_operand(statement, NULL, temporary, spare);
+    if (spelled->clobber)
+        gcc_jit_extended_asm_add_clobber(statement, spelled->clobber);
+    if (table)
+        gcc_jit_extended_asm_add_input_operand(statement, NULL, "r", table);
     if (memory && info->memory != MEMORY_WRITE)
         gcc_jit_extended_asm_add_input_operand(statement, NULL, "m",
                                                gcc_jit_lvalue_as_rvalue(memory));
-    for (int i = 0; i < info->inputs; i++)
+    for (int i = 0; i < count; i++)
         gcc_jit_extended_asm_add_input_operand(statement, NULL, spelled->input[i], inputs[i]);
 }
 

@@ -1,6 +1,8 @@
 /* The portable definition of each primitive, in the IR's own operators. */
 #include "jit/primitives.h"
 
+#include "jit/math.h"
+
 /* Adding 1.5 * 2^23 to a small float leaves its nearest integer in the low bits. */
 static const float rounder = 12582912.0f;
 enum { ROUNDER_BITS = 0x4b400000 };
@@ -10,17 +12,9 @@ static int lanes_of(const ir_builder *b)
     return ir_vector(b, IR_I32).lanes;
 }
 
-static ir_val repeat_lane(ir_builder *b, ir_val scalar)
-{
-    ir_val lanes[IR_MAX_LANES];
-    for (int i = 0; i < lanes_of(b); i++)
-        lanes[i] = scalar;
-    return ir_from_lanes(b, lanes, lanes_of(b));
-}
-
 static ir_val broadcast(ir_builder *b, ir_address at, const ir_val *input)
 {
-    return repeat_lane(b, ir_load(b, ir_scalar(IR_I32), at));
+    return ir_broadcast(b, ir_load(b, ir_scalar(IR_I32), at));
 }
 
 static ir_val load_widened(ir_builder *b, ir_kind kind, ir_address at)
@@ -67,6 +61,17 @@ static ir_val load_f16(ir_builder *b, ir_address at, const ir_val *input)
     return ir_binary(b, IR_OR, bits, sign);
 }
 
+static ir_val gather(ir_builder *b, ir_address at, const ir_val *input)
+{
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < lanes_of(b); i++) {
+        const ir_val index = ir_convert(b, IR_I64, ir_lane(b, input[0], i));
+        const ir_val entry = ir_element(b, at.base, index, ir_index(b, 4));
+        lanes[i] = ir_load(b, ir_scalar(IR_U32), ir_at(entry, at.offset));
+    }
+    return ir_from_lanes(b, lanes, lanes_of(b));
+}
+
 static ir_val store_narrowed(ir_builder *b, ir_kind kind, ir_address at, ir_val value)
 {
     for (int i = 0; i < lanes_of(b); i++, at = ir_past(at, ir_size(ir_scalar(kind))))
@@ -82,6 +87,25 @@ static ir_val store_i8(ir_builder *b, ir_address at, const ir_val *input)
 static ir_val store_i16(ir_builder *b, ir_address at, const ir_val *input)
 {
     return store_narrowed(b, IR_I16, at, input[0]);
+}
+
+/* A result below 2^-14 is rounded by adding 0.5, whose last place is a float16's smallest step. */
+static ir_val store_f16(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const ir_val bits = ir_as(b, IR_I32, input[0]), size = ir_immediate(b, IR_AND, bits, INT32_MAX);
+    const ir_val odd = ir_immediate(b, IR_AND, ir_immediate(b, IR_SHR, size, 13), 1);
+    const ir_val rebiased = ir_immediate(b, IR_ADD, size, 0xfff - (112 << 23));
+    ir_val half = ir_immediate(b, IR_SHR, ir_binary(b, IR_ADD, rebiased, odd), 13);
+    const ir_val lifted = ir_binary(b, IR_ADD, ir_as(b, IR_F32, size), ir_floats(b, 0.5f));
+    const ir_val tiny = ir_immediate(b, IR_SUB, ir_as(b, IR_I32, lifted), 126 << 23);
+    half = ir_select_negative(b, ir_immediate(b, IR_SUB, size, 113 << 23), tiny, half);
+    half = ir_select_negative(b, ir_immediate(b, IR_SUB, size, 143 << 23), half,
+                              ir_splat(b, IR_I32, 0x7c00));
+    half = ir_select_negative(b, ir_immediate(b, IR_SUB, size, 0x7f800001), half,
+                              ir_splat(b, IR_I32, 0x7e00));
+    const ir_val sign = where_negative(b, bits, ir_splat(b, IR_I32, -0x8000));
+    ir_write(b, PRIM_STORE_I16, at, ir_binary(b, IR_OR, half, sign));
+    return (ir_val){0};
 }
 
 static ir_val prefetch(ir_builder *b, ir_address at, const ir_val *input)
@@ -125,20 +149,102 @@ static ir_val maximum(ir_builder *b, ir_address at, const ir_val *input)
     return larger(b, input[0], input[1]);
 }
 
+/* Newton's method on the reciprocal root, from a guess that halves the exponent. */
+static ir_val square_root(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const ir_val x = input[0], halved = ir_immediate(b, IR_SHR, ir_as(b, IR_I32, x), 1);
+    ir_val inverse =
+        ir_as(b, IR_F32, ir_binary(b, IR_SUB, ir_splat(b, IR_I32, 0x5f376000), halved));
+    for (int i = 0;; i++) {
+        const ir_val root = ir_binary(b, IR_MUL, x, inverse);
+        const ir_val excess =
+            ir_fma(b, ir_binary(b, IR_MUL, root, inverse), ir_floats(b, -0.5f), ir_floats(b, 0.5f));
+        if (i == 3)
+            return ir_fma(b, root, excess, root);
+        inverse = ir_fma(b, inverse, excess, inverse);
+    }
+}
+
+/* Floats order as their bits do, once those of the negative ones are inverted. */
+static ir_val ordered(ir_builder *b, ir_val x)
+{
+    const ir_val bits = ir_as(b, IR_I32, x);
+    return ir_binary(b, IR_XOR, bits, where_negative(b, bits, ir_splat(b, IR_I32, INT32_MAX)));
+}
+
+/* Negative where x < y. */
+static ir_val float_order(ir_builder *b, ir_val x, ir_val y)
+{
+    const ir_val left = ordered(b, x), right = ordered(b, y);
+    const ir_val signs_differ = ir_binary(b, IR_XOR, left, right);
+    return ir_select_negative(b, signs_differ, left, ir_binary(b, IR_SUB, left, right));
+}
+
+static ir_val float_maximum(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return ir_select_negative(b, float_order(b, input[0], input[1]), input[1], input[0]);
+}
+
+static ir_val float_minimum(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return ir_select_negative(b, float_order(b, input[0], input[1]), input[0], input[1]);
+}
+
+/* Lane i takes lane i ^ distance. */
+static ir_val mirrored(ir_builder *b, ir_val x, int distance)
+{
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < lanes_of(b); i++)
+        lanes[i] = ir_lane(b, x, i ^ distance);
+    return ir_from_lanes(b, lanes, lanes_of(b));
+}
+
+/* Combines with a primitive, or for PRIM_COUNT by adding. */
+static ir_val across_lanes(ir_builder *b, primitive which, ir_val x)
+{
+    for (int distance = lanes_of(b) / 2; distance; distance /= 2) {
+        const ir_val other = mirrored(b, x, distance);
+        x = which == PRIM_COUNT ? ir_binary(b, IR_ADD, x, other) : ir_apply2(b, which, x, other);
+    }
+    return x;
+}
+
 static ir_val max_lanes(ir_builder *b, ir_address at, const ir_val *input)
 {
-    ir_val most = ir_lane(b, input[0], 0);
-    for (int i = 1; i < lanes_of(b); i++)
-        most = larger(b, most, ir_lane(b, input[0], i));
-    return repeat_lane(b, most);
+    return across_lanes(b, PRIM_MAX, input[0]);
+}
+
+static ir_val float_max_lanes(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return across_lanes(b, PRIM_FMAX, input[0]);
 }
 
 static ir_val sum_lanes(ir_builder *b, ir_address at, const ir_val *input)
 {
-    ir_val sum = {0};
+    return across_lanes(b, PRIM_COUNT, input[0]);
+}
+
+static ir_val swap_pairs(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return mirrored(b, input[0], 1);
+}
+
+static ir_val every_other(ir_builder *b, const ir_val *input, int first)
+{
+    ir_val lanes[IR_MAX_LANES];
     for (int i = 0; i < lanes_of(b); i++)
-        sum = ir_combine(b, IR_ADD, sum, ir_lane(b, input[0], i));
-    return repeat_lane(b, sum);
+        lanes[i] = ir_lane(b, input[2 * i / lanes_of(b)], 2 * i % lanes_of(b) + first);
+    return ir_from_lanes(b, lanes, lanes_of(b));
+}
+
+static ir_val evens(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return every_other(b, input, 0);
+}
+
+static ir_val odds(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return every_other(b, input, 1);
 }
 
 /* The low or high half of each `wide` lane, extended as that kind extends. */
@@ -170,13 +276,49 @@ static ir_val dot2_i16(ir_builder *b, ir_address at, const ir_val *input)
     return dot2(b, IR_I32, IR_I32, input);
 }
 
+static ir_val dot2_add(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return ir_binary(b, IR_ADD, input[0], ir_apply2(b, PRIM_DOT2_I16, input[1], input[2]));
+}
+
+static ir_val dot2_bf16(ir_builder *b, ir_address at, const ir_val *input)
+{
+    ir_val sum = input[0];
+    for (int high = 1; high >= 0; high--) {
+        ir_val factors[2];
+        for (int i = 0; i < 2; i++)
+            factors[i] = high ? ir_immediate(b, IR_AND, input[1 + i], 0xffff0000)
+                              : ir_immediate(b, IR_SHL, input[1 + i], 16);
+        sum = ir_fma(b, factors[0], factors[1], sum);
+    }
+    return sum;
+}
+
+/* The even bytes, then the odd ones, as 16-bit lanes. */
+static ir_val dot4_of(ir_builder *b, ir_kind left, const ir_val *input)
+{
+    ir_val sum = input[0];
+    for (int high = 0; high < 2; high++) {
+        const ir_val x = half_of(b, left, input[1], high), y = half_of(b, IR_I16, input[2], high);
+        sum = ir_accumulate(b, PRIM_DOT2_ADD, sum, x, y);
+    }
+    return sum;
+}
+
+static ir_val dot4(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return dot4_of(b, IR_U16, input);
+}
+
+static ir_val dot4_i8(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return dot4_of(b, IR_I16, input);
+}
+
 static ir_val sign_i8(ir_builder *b, ir_address at, const ir_val *input)
 {
     const ir_val negative = ir_immediate(b, IR_SHR, input[1], 7);
-    const ir_val opposite = ir_binary(b, IR_SUB, ir_splat(b, IR_I8, 0), input[1]);
-    const ir_val nonzero = ir_immediate(b, IR_SHR, ir_binary(b, IR_OR, opposite, input[1]), 7);
-    const ir_val flipped = ir_binary(b, IR_SUB, ir_binary(b, IR_XOR, input[0], negative), negative);
-    return ir_binary(b, IR_AND, flipped, nonzero);
+    return ir_binary(b, IR_SUB, ir_binary(b, IR_XOR, input[0], negative), negative);
 }
 
 static ir_val lookup(ir_builder *b, ir_address at, const ir_val *input)
@@ -199,17 +341,32 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_LOAD_U8] = {"load_u8", MEMORY_READ, 1, IR_U32, 0, {0}, load_u8},
     [PRIM_LOAD_U16] = {"load_u16", MEMORY_READ, 2, IR_U32, 0, {0}, load_u16},
     [PRIM_LOAD_F16] = {"load_f16", MEMORY_READ, 2, IR_F32, 0, {0}, load_f16},
+    [PRIM_GATHER] = {"gather", MEMORY_TABLE, 0, IR_U32, 1, {IR_I32}, gather},
     [PRIM_STORE_I8] = {"store_i8", MEMORY_WRITE, 1, IR_I32, 1, {IR_I32}, store_i8},
     [PRIM_STORE_I16] = {"store_i16", MEMORY_WRITE, 2, IR_I32, 1, {IR_I32}, store_i16},
+    [PRIM_STORE_F16] = {"store_f16", MEMORY_WRITE, 2, IR_I32, 1, {IR_F32}, store_f16},
     [PRIM_PREFETCH] = {"prefetch", MEMORY_HINT, 0, IR_I32, 0, {0}, prefetch},
     [PRIM_FMA] = {"fma", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_F32, IR_F32}, multiply_add},
     [PRIM_TO_FLOAT] = {"to_float", MEMORY_NONE, 0, IR_F32, 1, {IR_I32}, to_float},
     [PRIM_ROUND] = {"round", MEMORY_NONE, 0, IR_I32, 1, {IR_F32}, round_to_int},
+    [PRIM_SQRT] = {"sqrt", MEMORY_NONE, 0, IR_F32, 1, {IR_F32}, square_root},
     [PRIM_MAX] = {"max", MEMORY_NONE, 0, IR_I32, 2, {IR_I32, IR_I32}, maximum},
+    [PRIM_FMAX] = {"fmax", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, float_maximum},
+    [PRIM_FMIN] = {"fmin", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, float_minimum},
     [PRIM_MAX_LANES] = {"max_lanes", MEMORY_NONE, 0, IR_I32, 1, {IR_I32}, max_lanes},
     [PRIM_SUM_LANES] = {"sum_lanes", MEMORY_NONE, 0, IR_I32, 1, {IR_I32}, sum_lanes},
+    [PRIM_FMAX_LANES] = {"fmax_lanes", MEMORY_NONE, 0, IR_F32, 1, {IR_F32}, float_max_lanes},
+    [PRIM_FSUM_LANES] = {"fsum_lanes", MEMORY_NONE, 0, IR_F32, 1, {IR_F32}, sum_lanes},
+    [PRIM_SWAP_PAIRS] = {"swap_pairs", MEMORY_NONE, 0, IR_F32, 1, {IR_F32}, swap_pairs},
+    [PRIM_EVENS] = {"evens", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, evens},
+    [PRIM_ODDS] = {"odds", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, odds},
     [PRIM_DOT2_U8] = {"dot2_u8", MEMORY_NONE, 0, IR_I16, 2, {IR_U8, IR_I8}, dot2_u8},
     [PRIM_DOT2_I16] = {"dot2_i16", MEMORY_NONE, 0, IR_I32, 2, {IR_I16, IR_I16}, dot2_i16},
+    [PRIM_DOT2_ADD] = {"dot2_add", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I16, IR_I16}, dot2_add},
+    [PRIM_DOT2_BF16] =
+        {"dot2_bf16", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_U32, IR_U32}, dot2_bf16},
+    [PRIM_DOT4] = {"dot4", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_U8, IR_I8}, dot4},
+    [PRIM_DOT4_I8] = {"dot4_i8", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot4_i8},
     [PRIM_SIGN_I8] = {"sign_i8", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, sign_i8},
     [PRIM_LOOKUP] = {"lookup", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, lookup},
 };
@@ -229,7 +386,10 @@ ir_val ir_primitive(ir_builder *b, primitive which, ir_address at, const ir_val 
             ir_fail(b, "a primitive takes whole vectors");
         node.arg[1 + i] = ir_as(b, info->input[i], input[i]);
     }
-    if (b->target->spellings[which].text)
+    const spelling *spelled = target_spelling(b->target, which);
+    if (spelled && spelled->lanes)
+        node.arg[1 + info->inputs] = ir_lanes(b, spelled->lanes);
+    if (spelled)
         return ir_emit(b, node);
     const ir_val result = info->portable(b, at, &node.arg[1]);
     return result.id ? ir_as(b, info->result, result) : result;
@@ -248,6 +408,16 @@ ir_val ir_apply2(ir_builder *b, primitive which, ir_val x, ir_val y)
 ir_val ir_fma(ir_builder *b, ir_val x, ir_val y, ir_val addend)
 {
     return ir_primitive(b, PRIM_FMA, (ir_address){0}, (ir_val[3]){x, y, addend});
+}
+
+ir_val ir_accumulate(ir_builder *b, primitive which, ir_val sum, ir_val x, ir_val y)
+{
+    return ir_primitive(b, which, (ir_address){0}, (ir_val[3]){sum, x, y});
+}
+
+ir_val ir_gather(ir_builder *b, ir_val table, ir_val indexes)
+{
+    return ir_primitive(b, PRIM_GATHER, ir_at(table, 0), (ir_val[3]){indexes});
 }
 
 ir_val ir_read(ir_builder *b, primitive which, ir_address from)

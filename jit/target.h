@@ -1,49 +1,76 @@
 /* Targets: what a kind of processor can do, and how it spells each primitive. */
 #pragma once
 
-/* Operations on whole vectors that C's operators cannot say. primitives.c defines each one. */
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Operations on whole vectors that C's operators cannot say. primitives.c defines each one.
+ * Their inputs are x, y and z. A lane has 32 bits unless it is said otherwise. */
 typedef enum {
-    PRIM_BROADCAST, /* the 32 bits at an address, in every lane */
-    PRIM_LOAD_U8,   /* one byte for each 32-bit lane, zero-extended */
-    PRIM_LOAD_U16,  /* two bytes for each 32-bit lane, zero-extended */
-    PRIM_LOAD_F16,  /* one float16 for each float lane */
-    PRIM_STORE_I8,  /* each 32-bit lane as a byte; the values must fit */
-    PRIM_STORE_I16, /* each 32-bit lane as two bytes; the values must fit */
-    PRIM_PREFETCH,  /* a hint; the address need not be mapped */
-    PRIM_FMA,       /* x * y + z, fused or not */
-    PRIM_TO_FLOAT,  /* int32 to float */
-    PRIM_ROUND,     /* float to the nearest int32, ties to even, for magnitudes below 2^22 */
-    PRIM_MAX,       /* of int32 lanes that are not negative */
-    PRIM_MAX_LANES, /* the largest int32 lane, none negative, in every lane */
-    PRIM_SUM_LANES, /* the wrapping sum of the int32 lanes, in every lane */
-    PRIM_DOT2_U8,   /* uint8 times int8, neighbours added as int16; the sums must fit */
-    PRIM_DOT2_I16,  /* int16 times int16, neighbours added as int32 */
-    PRIM_SIGN_I8,   /* int8 x times the sign (-1, 0, 1) of int8 y, wrapping */
-    PRIM_LOOKUP,    /* byte y (0 to 15) of the same 16 bytes of x; 0 where y is negative */
+    PRIM_BROADCAST,  /* the 32 bits at an address, in every lane */
+    PRIM_LOAD_U8,    /* one byte for each lane, zero-extended */
+    PRIM_LOAD_U16,   /* two bytes for each lane, zero-extended */
+    PRIM_LOAD_F16,   /* one float16 for each float lane */
+    PRIM_GATHER,     /* for each lane, the 32 bits that lie 4 * x bytes past an address */
+    PRIM_STORE_I8,   /* each lane as a byte; the values must fit */
+    PRIM_STORE_I16,  /* each lane as two bytes; the values must fit */
+    PRIM_STORE_F16,  /* each float lane as the nearest float16, ties to even */
+    PRIM_PREFETCH,   /* a hint; the address need not be mapped */
+    PRIM_FMA,        /* x * y + z, fused or not */
+    PRIM_TO_FLOAT,   /* int32 to float */
+    PRIM_ROUND,      /* float to the nearest int32, ties to even, for magnitudes below 2^22 */
+    PRIM_SQRT,       /* of zero or a normal float, to within 2 units in the last place */
+    PRIM_MAX,        /* of int32 lanes that are not negative */
+    PRIM_FMAX,       /* of floats; with a NaN, either operand or a NaN */
+    PRIM_FMIN,       /* likewise */
+    PRIM_MAX_LANES,  /* the largest int32 lane, none negative, in every lane */
+    PRIM_SUM_LANES,  /* the wrapping sum of the int32 lanes, in every lane */
+    PRIM_FMAX_LANES, /* the largest float lane, in every lane */
+    PRIM_FSUM_LANES, /* the sum of the float lanes, in every lane */
+    PRIM_SWAP_PAIRS, /* lanes 1, 0, 3, 2, ... */
+    PRIM_EVENS,      /* the even lanes of x, then those of y */
+    PRIM_ODDS,       /* the odd ones */
+    PRIM_DOT2_U8,    /* uint8 times int8, neighbours added as int16; the sums must fit */
+    PRIM_DOT2_I16,   /* int16 times int16, neighbours added as int32 */
+    PRIM_DOT2_ADD,   /* x + that of y and z */
+    PRIM_DOT2_BF16,  /* x + each lane's two bfloat16 y times z; subnormals may be flushed */
+    PRIM_DOT4,       /* x + each lane's four uint8 y times int8 z, wrapping */
+    PRIM_DOT4_I8,    /* the same with int8 y */
+    PRIM_SIGN_I8,    /* int8 x, negated where int8 y is negative; anything where y is 0 */
+    PRIM_LOOKUP,     /* byte y (0 to 15) of the same 16 bytes of x; 0 where y is negative */
     PRIM_COUNT,
 } primitive;
 
 /* Extended assembly. Operands are numbered: the result (or the memory written), a temporary vector
- * if there is one, then the inputs. */
+ * if there is one, the memory read (for a gather, its address in a register), then the inputs. */
 typedef struct {
     const char *text;     /* NULL: use the portable definition */
     const char *input[3]; /* a constraint for each input that is a vector */
     int temporaries;      /* 0 or 1 */
+    bool early;           /* the result is written before the last input is read */
+    const char *clobber;  /* a register that is no vector */
+    const int32_t *lanes; /* a constant vector, as one more input */
 } spelling;
 
-typedef struct {
+typedef struct jit_target {
     const char *name;
+    const char *features; /* what the CPU must have, as GCC names it, between spaces */
     int vector_bytes;
-    int registers;              /* vector registers */
-    const char *register_class; /* their constraint letter */
-    const char *const *options; /* for the compiler, up to a NULL */
+    int registers;                 /* vector registers */
+    const char *register_class;    /* their constraint letter */
+    const char *const *options;    /* for the compiler, up to a NULL */
+    const struct jit_target *base; /* spells what this one does not; it has the same vectors */
     spelling spellings[PRIM_COUNT];
 } jit_target;
 
 /* Every primitive in its portable definition, on 16-byte vectors. Runs on any CPU. */
 extern const jit_target target_portable;
-/* AVX2 with FMA and F16C. */
-extern const jit_target target_avx2;
+extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
+    target_avx512_bf16;
 
+/* For each architecture from the best to the plainest, then the portable one, then NULL. */
+extern const jit_target *const target_list[];
 /* NULL if there is none of that name. */
 const jit_target *target_find(const char *name);
+/* NULL if the target leaves the primitive to its portable definition. */
+const spelling *target_spelling(const jit_target *target, primitive which);

@@ -22,7 +22,7 @@ static ir_val read_field(header_reader *h, int which)
 /* Two of each lane's bytes, each at byte `to` (0 or 1) of one half of the lane. */
 static ir_val spread_bytes(ir_builder *b, ir_val quad, int first, int second, int to)
 {
-    if (!b->target->spellings[PRIM_LOOKUP].text) {
+    if (!target_spelling(b->target, PRIM_LOOKUP)) {
         const ir_val low =
             ir_immediate(b, IR_AND, shift_bits(b, quad, 8 * (to - first)), 0xff << 8 * to);
         const ir_val high = shift_bits(b, quad, 8 * (2 + to - second));

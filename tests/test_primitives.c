@@ -1,10 +1,10 @@
 /* Each primitive, in each target's spelling and in its portable definition, against plain C. */
 #include <math.h>
 
-#include "jit/primitives.h"
+#include "jit/math.h"
 #include "tests/support.h"
 
-enum { ROUNDS = 1 << 14, ADDRESS_OFFSET = 3 };
+enum { FLOAT16S = 1 << 16, ADDRESS_OFFSET = 3 };
 
 typedef union {
     int8_t i8[IR_MAX_LANES];
@@ -30,6 +30,25 @@ static float from_float16(uint16_t bits)
     return bits >> 15 ? -size : size;
 }
 
+/* Searches the sorted magnitudes. Infinity stands where the next one would be. */
+static uint16_t to_float16(float x)
+{
+    const float size = fabsf(x);
+    uint16_t below = 0;
+    for (int bit = 0x4000; bit; bit /= 2)
+        if ((below | bit) < 0x7c00 && from_float16((uint16_t)(below | bit)) <= size)
+            below |= (uint16_t)bit;
+    const float above = below == 0x7bff ? 65536 : from_float16(below + 1);
+    const float middle = (from_float16(below) + above) / 2;
+    return (uint16_t)(below + (size > middle || (size == middle && below % 2)) +
+                      (signbit(x) ? 0x8000 : 0));
+}
+
+static float from_bfloat16(uint16_t bits)
+{
+    return (vector){.u32 = {(uint32_t)bits << 16}}.f32[0];
+}
+
 /* Often at an end of the range. */
 static int edgy_between(int low, int high)
 {
@@ -49,6 +68,31 @@ static void constrain(primitive which, vector *in, int lane, int serial)
     case PRIM_LOAD_F16: in[0].u16[lane] = (uint16_t)serial; break;
     case PRIM_STORE_I8: in[0].i32[lane] = edgy_between(INT8_MIN, INT8_MAX); break;
     case PRIM_STORE_I16: in[0].i32[lane] = edgy_between(INT16_MIN, INT16_MAX); break;
+    case PRIM_GATHER: in[0].i32[lane] = random_between(0, 15); break;
+    case PRIM_STORE_F16: /* around each float16 and each tie */
+        in[0].f32[lane] = from_float16((uint16_t)serial);
+        if (!isfinite(in[0].f32[lane]))
+            in[0].f32[lane] = serial % 2 ? -INFINITY : 1e9f;
+        else
+            in[0].u32[lane] += (uint32_t)(0x1000 * random_between(0, 1) + random_between(0, 1));
+        break;
+    case PRIM_SQRT:
+        in[0].f32[lane] = ldexpf((float)edgy_between(0, 1 << 24), random_between(-126, 100));
+        break;
+    case PRIM_FMAX:
+    case PRIM_FMIN:
+    case PRIM_FMAX_LANES:
+        for (int i = 0; i < 2; i++)
+            if (isnan(in[i].f32[lane]))
+                in[i].f32[lane] = copysignf(INFINITY, in[i].f32[lane]);
+        break;
+    case PRIM_DOT2_BF16: /* exact sums, so that their order makes no difference */
+        for (int i = 0; i < 4; i++)
+            in[1 + i / 2].u16[2 * lane + i % 2] =
+                (vector){.f32 = {(float)edgy_between(1, 255)}}.u16[1];
+        /* fall through */
+    case PRIM_FSUM_LANES: in[0].f32[lane] = (float)edgy_between(-99999, 99999); break;
+    case PRIM_SIGN_I8: in[1].u32[lane] |= 0x01010101; break;
     case PRIM_FMA: /* exact products, so that fusing makes no difference */
         for (int i = 0; i < 3; i++)
             in[i].f32[lane] = ldexpf((float)edgy_between(-4095, 4095), random_between(-12, 12));
@@ -75,7 +119,45 @@ static void constrain(primitive which, vector *in, int lane, int serial)
     }
 }
 
-/* The meaning of each primitive, for one 32-bit lane. */
+/* The meaning of each primitive, for one 32-bit lane: here those of floats and of sums. */
+static void evaluate_more(primitive which, const vector *in, int lanes, int lane, vector *out)
+{
+    const vector *x = &in[0], *y = &in[1], *z = &in[2];
+    out->u32[lane] = x->u32[lane];
+    switch (which) {
+    case PRIM_SQRT: out->f32[lane] = sqrtf(x->f32[lane]); break;
+    case PRIM_FMAX: out->f32[lane] = fmaxf(x->f32[lane], y->f32[lane]); break;
+    case PRIM_FMIN: out->f32[lane] = fminf(x->f32[lane], y->f32[lane]); break;
+    case PRIM_FMAX_LANES:
+        for (int i = 0; i < lanes; i++)
+            out->f32[lane] = fmaxf(out->f32[lane], x->f32[i]);
+        break;
+    case PRIM_FSUM_LANES:
+        for (int i = 0; i < lanes; i++)
+            out->f32[lane] += i == lane ? 0 : x->f32[i];
+        break;
+    case PRIM_SWAP_PAIRS: out->u32[lane] = x->u32[lane ^ 1]; break;
+    case PRIM_EVENS:
+    case PRIM_ODDS:
+        out->u32[lane] = in[2 * lane / lanes].u32[2 * lane % lanes + (which == PRIM_ODDS)];
+        break;
+    case PRIM_DOT2_ADD:
+        for (int i = 2 * lane; i < 2 * lane + 2; i++)
+            out->u32[lane] += (uint32_t)(y->i16[i] * z->i16[i]);
+        break;
+    case PRIM_DOT2_BF16:
+        for (int i = 2 * lane; i < 2 * lane + 2; i++)
+            out->f32[lane] += from_bfloat16(y->u16[i]) * from_bfloat16(z->u16[i]);
+        break;
+    case PRIM_DOT4:
+    case PRIM_DOT4_I8:
+        for (int i = 4 * lane; i < 4 * lane + 4; i++)
+            out->u32[lane] += (uint32_t)((which == PRIM_DOT4 ? y->u8[i] : y->i8[i]) * z->i8[i]);
+        break;
+    default: EXPECT(false, "this test needs the meaning of %s", primitives[which].name);
+    }
+}
+
 static void evaluate(primitive which, const vector *in, int lanes, int lane, vector *out)
 {
     const vector *x = &in[0], *y = &in[1];
@@ -87,6 +169,8 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
     case PRIM_LOAD_F16: out->f32[lane] = from_float16(x->u16[lane]); break;
     case PRIM_STORE_I8: out->i8[lane] = (int8_t)x->i32[lane]; break;
     case PRIM_STORE_I16: out->i16[lane] = (int16_t)x->i32[lane]; break;
+    case PRIM_GATHER: out->u32[lane] = y->u32[x->i32[lane]]; break;
+    case PRIM_STORE_F16: out->u16[lane] = to_float16(x->f32[lane]); break;
     case PRIM_PREFETCH: break;
     case PRIM_FMA: out->f32[lane] = fmaf(x->f32[lane], y->f32[lane], in[2].f32[lane]); break;
     case PRIM_TO_FLOAT: out->f32[lane] = (float)x->i32[lane]; break;
@@ -116,7 +200,7 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
         for (int i = 4 * lane; i < 4 * lane + 4; i++)
             out->u8[i] = y->i8[i] < 0 ? 0 : x->u8[i / 16 * 16 + y->i8[i]];
         break;
-    default: EXPECT(false, "this test needs the meaning of %s", primitives[which].name);
+    default: evaluate_more(which, in, lanes, lane, out);
     }
 }
 
@@ -133,7 +217,7 @@ static void build_caller(ir_builder *b, primitive which)
     if (info->memory != MEMORY_NONE)
         at = ir_at(ir_arg(b, IR_PTR, 1), ADDRESS_OFFSET);
     const ir_val result = ir_primitive(b, which, at, in);
-    if (info->memory == MEMORY_NONE || info->memory == MEMORY_READ)
+    if (info->memory != MEMORY_WRITE && info->memory != MEMORY_HINT)
         ir_store(b, out, result);
     ir_end(b);
 }
@@ -144,6 +228,8 @@ static void call(kernel_function *function, const primitive_info *info, int lane
 {
     const size_t size = info->lane_bytes ? (size_t)info->lane_bytes * (size_t)lanes : 4;
     uint8_t *memory = info->memory == MEMORY_HINT ? guard : guard - size;
+    if (info->memory == MEMORY_TABLE)
+        memory = o->in[1].u8;
     if (info->memory == MEMORY_READ)
         memcpy(memory, o->in, size);
     function((kernel_arg[]){{.pointer = o}, {.pointer = memory - ADDRESS_OFFSET}});
@@ -157,7 +243,7 @@ static void check_primitive(const jit_target *target, const code_module *module,
     const primitive_info *info = &primitives[which];
     kernel_function *function = module_function(module, info->name);
     const int lanes = target->vector_bytes / 4;
-    for (int round = 0; round < ROUNDS; round++) { /* enough for every float16, at 4 lanes */
+    for (int round = 0; round < FLOAT16S / lanes; round++) {
         operands o;
         for (size_t i = 0; i < sizeof o / sizeof(vector); i++)
             for (int lane = 0; lane < COUNT(o.out.u32); lane++)
@@ -170,10 +256,10 @@ static void check_primitive(const jit_target *target, const code_module *module,
         call(function, info, lanes, guard, &o);
         for (int lane = 0; lane < COUNT(o.out.u32); lane++)
             EXPECT(
-                o.out.u32[lane] == expected.u32[lane] ||
+                labs((long)o.out.u32[lane] - expected.u32[lane]) <= (which == PRIM_SQRT ? 2 : 0) ||
                     (info->result == IR_F32 && isnan(o.out.f32[lane]) && isnan(expected.f32[lane])),
                 "%s on %s, %s: lane %d is %08x, not %08x", info->name, target->name,
-                target->spellings[which].text ? "spelled" : "portable", lane, o.out.u32[lane],
+                target_spelling(target, which) ? "spelled" : "portable", lane, o.out.u32[lane],
                 expected.u32[lane]);
     }
 }
@@ -204,15 +290,42 @@ static void portable_definitions_match_at_every_width(void **state)
 {
     for (int i = 0; runnable_target(i); i++) {
         jit_target unspelled = *runnable_target(i);
+        unspelled.base = NULL;
         memset(unspelled.spellings, 0, sizeof unspelled.spellings);
         check_target(&unspelled);
     }
+}
+
+static void exponentials_and_bfloat16s_are_close(void **state)
+{
+    ir_builder b;
+    ir_init(&b, &target_portable);
+    ir_function(&b, "both");
+    const ir_val lanes = ir_arg(&b, IR_PTR, 0);
+    const ir_val x = ir_read(&b, PRIM_BROADCAST, ir_at(lanes, 0));
+    ir_store(&b, ir_at(lanes, 16), ir_exp(&b, x));
+    ir_store(&b, ir_at(lanes, 32), ir_round_bf16(&b, x));
+    ir_end(&b);
+    code_module module = load_module(&b);
+    for (int i = -9000; i <= 9000; i++) {
+        vector v = {.f32 = {i == -9000 ? -INFINITY : (float)i / 100}};
+        module_function(&module, "both")((kernel_arg[]){{.pointer = &v}});
+        const double got = v.f32[4], wanted = exp((double)v.f32[0]);
+        EXPECT(i < -8770  ? got == 0
+               : i > 8840 ? isinf(got)
+                          : i < -8700 || i > 8830 || fabs(got / wanted - 1) < 3e-7,
+               "e^%g is %g", (double)v.f32[0], got);
+        EXPECT(v.u16[16] == 0 && labs((long)v.u32[8] - v.u32[0]) <= 0x8000, "%08x rounds to %08x",
+               v.u32[0], v.u32[8]);
+    }
+    module_unload(&module);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_match_plain_c),
+        cmocka_unit_test(exponentials_and_bfloat16s_are_close),
         cmocka_unit_test(portable_definitions_match_at_every_width),
     };
     return RUN_TESTS(tests);

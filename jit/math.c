@@ -1,0 +1,57 @@
+#include "jit/math.h"
+
+ir_val ir_broadcast(ir_builder *b, ir_val scalar)
+{
+    const int count = ir_vector(b, IR_I32).lanes;
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < count; i++)
+        lanes[i] = scalar;
+    return ir_from_lanes(b, lanes, count);
+}
+
+ir_val ir_lanes(ir_builder *b, const int32_t *values)
+{
+    const int count = ir_vector(b, IR_I32).lanes;
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < count; i++)
+        lanes[i] = ir_const(b, ir_scalar(IR_I32), values[i]);
+    return ir_from_lanes(b, lanes, count);
+}
+
+ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no)
+{
+    const ir_val mask = ir_immediate(b, IR_SHR, ir_as(b, IR_I32, test), 31);
+    const ir_val otherwise = ir_as(b, IR_I32, no);
+    const ir_val difference = ir_binary(b, IR_XOR, ir_as(b, IR_I32, yes), otherwise);
+    const ir_val chosen = ir_binary(b, IR_XOR, ir_binary(b, IR_AND, difference, mask), otherwise);
+    return ir_as(b, ir_type_of(b, yes).kind, chosen);
+}
+
+/* e^x = 2^n * e^r with n the integer nearest x / ln 2. The ends of the clamp make n -127 and 128,
+ * whose powers have the bits of zero and infinity. */
+ir_val ir_exp(ir_builder *b, ir_val x)
+{
+    static const float series[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    static const float biased_rounder = 0x1.8p23f + 127, ln2_high = 0x1.62e4p-1f,
+                       ln2_low = 0x1.7f7d1cp-20f;
+    x = ir_apply2(b, PRIM_FMIN, ir_apply2(b, PRIM_FMAX, x, ir_floats(b, -88)), ir_floats(b, 89));
+    const ir_val rounded = ir_fma(b, x, ir_floats(b, 0x1.715476p0f), ir_floats(b, biased_rounder));
+    const ir_val n = ir_binary(b, IR_SUB, rounded, ir_floats(b, biased_rounder));
+    const ir_val r = ir_fma(b, n, ir_floats(b, -ln2_low), ir_fma(b, n, ir_floats(b, -ln2_high), x));
+    ir_val sum = ir_floats(b, series[0]);
+    for (int i = 1; i < (int)(sizeof series / sizeof *series); i++)
+        sum = ir_fma(b, sum, r, ir_floats(b, series[i]));
+    const ir_val power = ir_immediate(b, IR_SHL, ir_as(b, IR_U32, rounded), 23);
+    return ir_binary(b, IR_MUL, sum, ir_as(b, IR_F32, power));
+}
+
+ir_val ir_round_bf16(ir_builder *b, ir_val x)
+{
+    const ir_val bits = ir_as(b, IR_U32, x);
+    const ir_val odd = ir_immediate(b, IR_AND, ir_immediate(b, IR_SHR, bits, 16), 1);
+    const ir_val rounded = ir_binary(b, IR_ADD, ir_immediate(b, IR_ADD, bits, 0x7fff), odd);
+    const ir_val is_nan = ir_binary(b, IR_SUB, ir_splat(b, IR_U32, 0x7f800000),
+                                    ir_immediate(b, IR_AND, bits, INT32_MAX));
+    const ir_val kept = ir_select_negative(b, is_nan, ir_splat(b, IR_U32, 0x7fc00000), rounded);
+    return ir_immediate(b, IR_AND, kept, 0xffff0000);
+}

@@ -1,0 +1,16 @@
+/* Vector functions that are built from the IR's operators and primitives. */
+#pragma once
+
+#include "jit/primitives.h"
+
+/* A 32-bit scalar in every lane. From memory, PRIM_BROADCAST is cheaper. */
+ir_val ir_broadcast(ir_builder *b, ir_val scalar);
+/* A constant int32 vector. */
+ir_val ir_lanes(ir_builder *b, const int32_t *values);
+/* For each 32-bit lane, `yes` if the sign bit of `test` is set, else `no`. It has their type. */
+ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no);
+/* e^x to about 2e-7 of it. It is 0 below -87.7, -infinity included, and infinite above 88.4.
+ * A NaN gives any value. */
+ir_val ir_exp(ir_builder *b, ir_val x);
+/* The nearest bfloat16 of each float lane, ties to even, in the lane's high half. */
+ir_val ir_round_bf16(ir_builder *b, ir_val x);

@@ -1,0 +1,133 @@
+#include "jit/target.h"
+
+#include <stddef.h>
+
+/* Otherwise GCC 12 rebuilds constant vectors inside loops, from scalars. */
+#define KEEP_CONSTANTS "-mtune-ctrl=^inter_unit_moves_to_vec"
+#define AVX2_FEATURES "avx2 fma f16c"
+#define AVX512_FEATURES AVX2_FEATURES " avx512f avx512bw avx512dq avx512vl"
+
+/* Combines each lane with its mirror at every distance, which leaves the total in all of them. */
+#define WITHIN_16_BYTES(op)                                                                        \
+    "vpshufd $0x4e, %0, %1\n" op " %1, %0, %0\n"                                                   \
+    "vpshufd $0xb1, %0, %1\n" op " %1, %0, %0"
+#define ACROSS_32_BYTES(op) "vpermq $0x4e, %2, %1\n" op " %2, %1, %0\n" WITHIN_16_BYTES(op)
+#define ACROSS_64_BYTES(op)                                                                        \
+    "vshufi64x2 $0x4e, %2, %2, %1\n" op " %2, %1, %0\n"                                            \
+    "vpermq $0x4e, %0, %1\n" op " %1, %0, %0\n" WITHIN_16_BYTES(op)
+
+/* What both widths spell alike. GCC fuses the portable PRIM_FMA itself, and picks the form that
+ * needs no move. */
+#define ANY_WIDTH(r, across)                                                                       \
+    [PRIM_BROADCAST] = {"vbroadcastss %1, %0"}, [PRIM_LOAD_U8] = {"vpmovzxbd %1, %0"},             \
+    [PRIM_LOAD_U16] = {"vpmovzxwd %1, %0"}, [PRIM_LOAD_F16] = {"vcvtph2ps %1, %0"},                \
+    [PRIM_STORE_F16] = {"vcvtps2ph $0, %1, %0", {r}}, [PRIM_PREFETCH] = {"prefetcht0 %0"},         \
+    [PRIM_TO_FLOAT] = {"vcvtdq2ps %1, %0", {r "m"}}, [PRIM_ROUND] = {"vcvtps2dq %1, %0", {r "m"}}, \
+    [PRIM_SQRT] = {"vsqrtps %1, %0", {r "m"}}, [PRIM_MAX] = {"vpmaxsd %2, %1, %0", {r, r "m"}},    \
+    [PRIM_FMAX] = {"vmaxps %2, %1, %0", {r, r "m"}},                                               \
+    [PRIM_FMIN] = {"vminps %2, %1, %0", {r, r "m"}},                                               \
+    [PRIM_MAX_LANES] = {across("vpmaxsd"), {r}, 1}, [PRIM_SUM_LANES] = {across("vpaddd"), {r}, 1}, \
+    [PRIM_FMAX_LANES] = {across("vmaxps"), {r}, 1},                                                \
+    [PRIM_FSUM_LANES] = {across("vaddps"), {r}, 1},                                                \
+    [PRIM_SWAP_PAIRS] = {"vpshufd $0xb1, %1, %0", {r "m"}},                                        \
+    [PRIM_DOT2_U8] = {"vpmaddubsw %2, %1, %0", {r, r "m"}},                                        \
+    [PRIM_DOT2_I16] = {"vpmaddwd %2, %1, %0", {r, r "m"}},                                         \
+    [PRIM_LOOKUP] = {"vpshufb %2, %1, %0", {r, r "m"}}
+#define VNNI(r, prefix)                                                                            \
+    [PRIM_DOT4] = {prefix "vpdpbusd %3, %2, %0", {"0", r, r "m"}}, [PRIM_DOT2_ADD] = {             \
+                                                                       prefix                      \
+                                                                       "vpdpwssd %3, %2, %0",      \
+                                                                       {"0", r, r "m"}}
+
+#define AVX2_TO_I16 "vextracti128 $1, %2, %x1\nvpackssdw %x1, %x2, %x1\n"
+
+static const char *const avx2_options[] = {"-mavx2",         "-mfma",        "-mf16c",
+                                           "-mtune=haswell", KEEP_CONSTANTS, NULL};
+
+const jit_target target_avx2 = {
+    .name = "avx2",
+    .features = AVX2_FEATURES,
+    .vector_bytes = 32,
+    .registers = 16,
+    .register_class = "x",
+    .options = avx2_options,
+    .spellings =
+        {
+            ANY_WIDTH("x", ACROSS_32_BYTES),
+            [PRIM_GATHER] = {"vpcmpeqd %1, %1, %1\nvpxor %0, %0, %0\nvpgatherdd %1, (%2,%3,4), %0",
+                             {"x"},
+                             1,
+                             .early = true},
+            [PRIM_STORE_I8] = {AVX2_TO_I16 "vpacksswb %x1, %x1, %x1\nvmovq %x1, %0", {"x"}, 1},
+            [PRIM_STORE_I16] = {AVX2_TO_I16 "vmovdqu %x1, %0", {"x"}, 1},
+            [PRIM_EVENS] = {"vshufps $0x88, %2, %1, %0\nvpermpd $0xd8, %0, %0", {"x", "xm"}},
+            [PRIM_ODDS] = {"vshufps $0xdd, %2, %1, %0\nvpermpd $0xd8, %0, %0", {"x", "xm"}},
+            [PRIM_SIGN_I8] = {"vpsignb %2, %1, %0", {"x", "xm"}},
+        },
+};
+
+const jit_target target_avx_vnni = {
+    .name = "avx-vnni",
+    .features = AVX2_FEATURES " avxvnni",
+    .vector_bytes = 32,
+    .registers = 16,
+    .register_class = "x",
+    .options = avx2_options,
+    .base = &target_avx2,
+    .spellings = {VNNI("x", "%{vex%} ")},
+};
+
+static const char *const avx512_options[] = {"-mavx512f",
+                                             "-mavx512bw",
+                                             "-mavx512dq",
+                                             "-mavx512vl",
+                                             "-mfma",
+                                             "-mf16c",
+                                             "-mtune=skylake-avx512",
+                                             "-mprefer-vector-width=512",
+                                             KEEP_CONSTANTS,
+                                             NULL};
+#define AVX512_VECTORS                                                                             \
+    .vector_bytes = 64, .registers = 32, .register_class = "v", .options = avx512_options
+
+static const int32_t even_lanes[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+static const int32_t odd_lanes[] = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+
+const jit_target target_avx512 = {
+    .name = "avx512",
+    .features = AVX512_FEATURES,
+    AVX512_VECTORS,
+    .spellings =
+        {
+            ANY_WIDTH("v", ACROSS_64_BYTES),
+            [PRIM_GATHER] = {"kxnorw %%k0, %%k0, %%k1\nvpxord %0, %0, %0\n"
+                             "vpgatherdd (%1,%2,4), %0%{%%k1%}",
+                             {"v"},
+                             .early = true,
+                             .clobber = "k1"},
+            [PRIM_STORE_I8] = {"vpmovdb %1, %0", {"v"}},
+            [PRIM_STORE_I16] = {"vpmovdw %1, %0", {"v"}},
+            [PRIM_EVENS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = even_lanes},
+            [PRIM_ODDS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = odd_lanes},
+            [PRIM_SIGN_I8] = {"vpmovb2m %3, %%k1\nvpxord %1, %1, %1\nvpsubb %0, %1, %0%{%%k1%}",
+                              {"0", "v"},
+                              1,
+                              .clobber = "k1"},
+        },
+};
+
+const jit_target target_avx512_vnni = {
+    .name = "avx512-vnni",
+    .features = AVX512_FEATURES " avx512vnni",
+    AVX512_VECTORS,
+    .base = &target_avx512,
+    .spellings = {VNNI("v", "")},
+};
+
+const jit_target target_avx512_bf16 = {
+    .name = "avx512-bf16",
+    .features = AVX512_FEATURES " avx512vnni avx512bf16 avx512vbmi",
+    AVX512_VECTORS,
+    .base = &target_avx512_vnni,
+    .spellings = {[PRIM_DOT2_BF16] = {"vdpbf16ps %3, %2, %0", {"0", "v", "vm"}}},
+};
