@@ -17,6 +17,7 @@ enum {
     FORMAT_MAX_NESTING = 32,
     FORMAT_MAX_VALUES = 4096, /* of all fields together */
     FORMAT_MESSAGE = 256,
+    BYTE_DIGITS = 5,
 };
 
 typedef enum {
@@ -25,6 +26,7 @@ typedef enum {
     EXPR_FIELD,
     EXPR_TABLE, /* table[arg 0] */
     EXPR_BITS,  /* arg 2 bits, from bit arg 1 of the little-endian number at byte arg 0 */
+    EXPR_DIGIT, /* digit arg 1, in base 3, of byte arg 0 as a fraction of 256 */
     EXPR_CHOOSE,
     EXPR_ADD,
     EXPR_SUB,
@@ -53,10 +55,15 @@ typedef struct expr {
 typedef enum {
     FIELD_UNSIGNED,
     FIELD_SIGNED,
-    FIELD_F16,
+    FIELD_SIGN,   /* one bit: 0 is +1, and 1 is -1 */
+    FIELD_SIGNS7, /* such signs for a run of 8 elements; the eighth bit is the parity of the seven
+                   */
+    FIELD_F16,    /* from here on, real */
     FIELD_BF16,
     FIELD_F32,
-    FIELD_E8M0
+    FIELD_E8M0,
+    FIELD_E4M3,
+    FIELD_UE4M3, /* as ggml reads it: the top bit is ignored, and the byte 0x7f is 0 */
 } field_kind;
 
 typedef struct {
@@ -66,7 +73,8 @@ typedef struct {
     int count; /* values in a block; each covers an equal run of elements */
     int first; /* its first value among those of all fields */
     const expr *source;
-    bool plain; /* every bit is one bit of the block, so it can be packed and put back */
+    bool plain;   /* every bit is one bit of the block, so it can be packed and put back */
+    bool ternary; /* instead, every value is one digit() */
 } format_field;
 
 typedef struct {
@@ -75,6 +83,11 @@ typedef struct {
     double low, high;
     bool real;
 } format_table;
+
+/* The digit is (byte * 3^place % 256 * 3) >> 8. */
+typedef struct {
+    int16_t byte, place;
+} digit_origin;
 
 typedef struct {
     char name[FORMAT_MAX_NAME];
@@ -87,6 +100,7 @@ typedef struct {
     const expr *weight;
     double *entries;
     int16_t (*origins)[32]; /* for each bit of each value of a plain field: its bit in the block */
+    digit_origin *digits;   /* for each value of a ternary field */
 } weight_format;
 
 /* A mistake, as "line:column: what is wrong". */
@@ -100,9 +114,11 @@ void format_free(weight_format *format);
 
 /* The reference decoder: one block to `elements` weights. */
 void format_decode(const weight_format *format, const uint8_t *block, double *weights);
-/* The number that these bits of a field stand for. */
+/* The number that these bits of a field stand for. For FIELD_SIGNS7: all eight sign bits. */
 double field_number(const format_field *field, uint32_t bits);
-/* Overwrites value `index` of a plain field. */
+/* The bits of the finite number nearest to `number` that an integer or real field can hold. */
+uint32_t field_encode(const format_field *field, double number);
+/* Overwrites value `index` of a plain or ternary field. */
 void format_set(const weight_format *format, const format_field *field, int index, uint32_t bits,
                 uint8_t *block);
 
@@ -114,7 +130,7 @@ extern const format_source builtin_formats[];
 
 static inline bool field_is_real(const format_field *field)
 {
-    return field->kind > FIELD_SIGNED;
+    return field->kind >= FIELD_F16;
 }
 
 /* The rest is for the parser, the checker and the traits. */

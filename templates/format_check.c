@@ -12,6 +12,8 @@ typedef struct {
     int64_t low, high;
     bool traced; /* not negative, below 2^32, and `origin` is filled */
     int16_t origin[32];
+    bool is_digit; /* one digit(), untouched */
+    digit_origin digit;
 } abstract;
 
 typedef struct {
@@ -58,6 +60,16 @@ static abstract read_bits(const checker *c, const expr *node, const abstract *ar
     for (int bit = 0; bit < 32; bit++)
         result.origin[bit] = (int16_t)(bit < width ? first + bit : ZERO);
     return result;
+}
+
+static abstract read_digit(const checker *c, const expr *node, const abstract *arg)
+{
+    read_bits(c, node, (abstract[]){arg[0], between(0, 0), between(8, 8)});
+    if (!is_known(&arg[1]) || arg[1].low < 0 || arg[1].low >= BYTE_DIGITS)
+        FAIL(c, node, "at i = %d this is not one of a byte's digits 0 to %d", c->index,
+             BYTE_DIGITS - 1);
+    return (abstract){
+        .high = 2, .is_digit = true, .digit = {(int16_t)arg[0].low, (int16_t)arg[1].low}};
 }
 
 /* Where bit `bit` of x op y comes from. x is traced. */
@@ -170,6 +182,10 @@ static abstract look_up(const checker *c, const expr *node, const abstract *inde
 static abstract field_range(const format_field *field)
 {
     const int64_t count = (int64_t)1 << field->bits;
+    if (field->kind == FIELD_SIGN || field->kind == FIELD_SIGNS7)
+        return between(-1, 1);
+    if (field->ternary && field->kind == FIELD_UNSIGNED)
+        return between(0, 2);
     return field->kind == FIELD_SIGNED ? between(-count / 2, count / 2 - 1) : between(0, count - 1);
 }
 
@@ -187,19 +203,22 @@ static abstract evaluate(const checker *c, const expr *node)
     case EXPR_FIELD: return field_range(&c->format->fields[node->which]);
     case EXPR_TABLE: return look_up(c, node, &arg[0]);
     case EXPR_BITS: return read_bits(c, node, arg);
+    case EXPR_DIGIT: return read_digit(c, node, arg);
     default: return node->real ? between(0, 0) : binary(c, node, &arg[0], &arg[1]);
     }
 }
 
 static void check_field(weight_format *format, format_field *field, format_error *error)
 {
-    field->plain = true;
+    field->plain = field->ternary = true;
     for (checker c = {format, 0, error}; c.index < field->count; c.index++) {
         const abstract value = evaluate(&c, field->source);
         if (value.low < 0 || value.high >> field->bits)
             FAIL(&c, field->source, "at i = %d '%s' can be %lld, which is outside its %d bits",
                  c.index, field->name, (long long)(value.low < 0 ? value.low : value.high),
                  field->bits);
+        field->ternary &= value.is_digit;
+        format->digits[field->first + c.index] = value.digit;
         for (int bit = 0; bit < field->bits; bit++) {
             field->plain &= value.traced && value.origin[bit] != ZERO;
             format->origins[field->first + c.index][bit] = value.origin[bit];
@@ -210,7 +229,8 @@ static void check_field(weight_format *format, format_field *field, format_error
 bool format_check(weight_format *format, format_error *error)
 {
     format->origins = calloc((size_t)format->value_count + 1, sizeof *format->origins);
-    if (!format->origins)
+    format->digits = calloc((size_t)format->value_count + 1, sizeof *format->digits);
+    if (!format->origins || !format->digits)
         return format_fail(error, 1, 1, "out of memory");
     for (int i = 0; i < format->field_count; i++)
         check_field(format, &format->fields[i], error);

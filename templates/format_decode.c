@@ -1,7 +1,4 @@
 /* The reference decoder: interprets a checked description, in float64. */
-#include <math.h>
-#include <string.h>
-
 #include "templates/format.h"
 
 typedef struct {
@@ -30,34 +27,6 @@ int64_t expr_apply(expr_op op, int64_t x, int64_t y)
     }
 }
 
-static double from_f32(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return (double)value;
-}
-
-static double from_f16(uint32_t bits)
-{
-    const int exponent = (int)(bits >> 10 & 31);
-    const double fraction = bits & 1023, sign = bits >> 15 ? -1 : 1;
-    if (exponent == 31)
-        return fraction == 0 ? sign * HUGE_VAL : (double)NAN;
-    return sign * (exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24));
-}
-
-double field_number(const format_field *field, uint32_t bits)
-{
-    switch (field->kind) {
-    case FIELD_SIGNED: return bits - ldexp(bits >> (field->bits - 1), field->bits);
-    case FIELD_F16: return from_f16(bits);
-    case FIELD_BF16: return from_f32(bits << 16);
-    case FIELD_F32: return from_f32(bits);
-    case FIELD_E8M0: return ldexp(1, (int)bits - 127);
-    default: return bits;
-    }
-}
-
 static double evaluate(const decoder *d, const expr *node);
 
 static int64_t integer(const decoder *d, const expr *node)
@@ -75,17 +44,31 @@ static double read_bits(const decoder *d, const expr *node)
     return (double)(window >> first % 8 & (((uint64_t)1 << width) - 1));
 }
 
+static unsigned digit_of(unsigned byte, int64_t place)
+{
+    while (place-- > 0)
+        byte = byte * 3 % 256;
+    return byte * 3 >> 8;
+}
+
+static double field_value(const decoder *d, const format_field *field)
+{
+    const double value = d->values[field->first + d->index * field->count / d->format->elements];
+    if (field->kind == FIELD_SIGNS7)
+        return (unsigned)value >> d->index % 8 & 1 ? -1 : 1;
+    return value;
+}
+
 static double evaluate(const decoder *d, const expr *node)
 {
     const weight_format *f = d->format;
     switch (node->op) {
     case EXPR_NUMBER: return node->number;
     case EXPR_INDEX: return d->index;
-    case EXPR_FIELD:
-        return d->values[f->fields[node->which].first +
-                         d->index * f->fields[node->which].count / f->elements];
+    case EXPR_FIELD: return field_value(d, &f->fields[node->which]);
     case EXPR_TABLE: return f->entries[f->tables[node->which].first + integer(d, node->arg[0])];
     case EXPR_BITS: return read_bits(d, node);
+    case EXPR_DIGIT: return digit_of(d->block[integer(d, node->arg[0])], integer(d, node->arg[1]));
     case EXPR_CHOOSE: return evaluate(d, node->arg[integer(d, node->arg[0]) ? 1 : 2]);
     case EXPR_ADD: return evaluate(d, node->arg[0]) + evaluate(d, node->arg[1]);
     case EXPR_SUB: return evaluate(d, node->arg[0]) - evaluate(d, node->arg[1]);
@@ -108,9 +91,22 @@ void format_decode(const weight_format *format, const uint8_t *block, double *we
         weights[d.index] = evaluate(&d, format->weight);
 }
 
+static uint8_t with_digit(uint8_t byte, int place, unsigned digit)
+{
+    unsigned number = 0, base = 1;
+    for (int i = 0; i < BYTE_DIGITS; i++, base *= 3)
+        number = 3 * number + (i == place ? (digit < 2 ? digit : 2) : digit_of(byte, i));
+    return (uint8_t)((number * 256 + base - 1) / base);
+}
+
 void format_set(const weight_format *format, const format_field *field, int index, uint32_t bits,
                 uint8_t *block)
 {
+    if (field->ternary) {
+        const digit_origin at = format->digits[field->first + index];
+        block[at.byte] = with_digit(block[at.byte], at.place, bits);
+        return;
+    }
     for (int bit = 0; bit < field->bits; bit++) {
         const int origin = format->origins[field->first + index][bit];
         const unsigned others = block[origin / 8] & ~(1u << origin % 8);

@@ -1,5 +1,4 @@
 /* The parser. After a mistake the lexer gives only TOKEN_END, which unwinds every rule. */
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +25,27 @@ static const struct {
     {"*", 8, EXPR_MUL, false},      {"/", 8, EXPR_DIV, false},     {"%", 8, EXPR_MOD, false},
 };
 enum { OPERATOR_COUNT = sizeof operators / sizeof *operators, UNARY_PRECEDENCE = 9 };
+
+static const struct {
+    const char *name;
+    expr_op op;
+    int arguments, width;
+} reads[] = {{"bits", EXPR_BITS, 3},
+             {"u8", EXPR_BITS, 1, 8},
+             {"u16", EXPR_BITS, 1, 16},
+             {"u32", EXPR_BITS, 1, 32},
+             {"digit", EXPR_DIGIT, 2}};
+enum { READ_COUNT = sizeof reads / sizeof *reads };
+
+/* Besides u1 to u16 and i1 to i16. */
+static const struct {
+    const char *name;
+    field_kind kind;
+    int bits;
+} kinds[] = {{"f16", FIELD_F16, 16},  {"bf16", FIELD_BF16, 16},   {"f32", FIELD_F32, 32},
+             {"e8m0", FIELD_E8M0, 8}, {"e4m3", FIELD_E4M3, 8},    {"ue4m3", FIELD_UE4M3, 8},
+             {"sign", FIELD_SIGN, 1}, {"signs7", FIELD_SIGNS7, 7}};
+enum { KIND_COUNT = sizeof kinds / sizeof *kinds };
 
 #define FAIL(p, at, ...) format_fail((p)->in.error, (at).line, (at).column, __VA_ARGS__)
 
@@ -64,20 +84,19 @@ static const expr *add_number(parser *p, token at, double number)
 
 static const expr *parse_expression(parser *p);
 
-/* The arguments of bits(), or with a width those of u8(), u16() and u32(). */
-static const expr *parse_read(parser *p, token at, int width)
+static const expr *parse_read(parser *p, token at, int which)
 {
-    expr node = {.op = EXPR_BITS};
+    expr node = {.op = reads[which].op};
     if (p->in_weight)
         FAIL(p, at, "only a field can read the block's bytes");
-    for (int i = 0; i < (width ? 1 : 3); i++) {
+    for (int i = 0; i < reads[which].arguments; i++) {
         lexer_expect(&p->in, i ? "," : "(");
         node.arg[i] = parse_expression(p);
     }
     lexer_expect(&p->in, ")");
-    if (width) {
+    if (reads[which].width) {
         node.arg[1] = add_number(p, at, 0);
-        node.arg[2] = add_number(p, at, width);
+        node.arg[2] = add_number(p, at, reads[which].width);
     }
     return add_node(p, at, node);
 }
@@ -85,14 +104,13 @@ static const expr *parse_read(parser *p, token at, int width)
 /* NULL if the next word is not a name that is in scope. */
 static const expr *parse_name(parser *p)
 {
-    static const char *const reads[] = {"bits", "u8", "u16", "u32"};
     const token at = p->in.next;
     const weight_format *f = p->format;
     if (lexer_accept(&p->in, "i"))
         return add_node(p, at, (expr){.op = EXPR_INDEX});
-    for (int i = 0; i < 4; i++)
-        if (lexer_accept(&p->in, reads[i]))
-            return parse_read(p, at, i ? 4 << i : 0);
+    for (int i = 0; i < READ_COUNT; i++)
+        if (lexer_accept(&p->in, reads[i].name))
+            return parse_read(p, at, i);
     for (int i = 0; p->in_weight && i < f->field_count; i++)
         if (lexer_accept(&p->in, f->fields[i].name))
             return add_node(
@@ -191,13 +209,14 @@ static int parse_count(parser *p, int most)
 
 static void parse_new_name(parser *p, char *name)
 {
-    static const char *const reserved[] = {"i",     "bits",  "u8",     "u16", "u32",
-                                           "field", "table", "weight", NULL};
+    static const char *const reserved[] = {"i", "field", "table", "weight", NULL};
     const token at = p->in.next;
     const weight_format *f = p->format;
     bool taken = false;
     for (const char *const *word = reserved; *word; word++)
         taken = taken || lexer_accept(&p->in, *word);
+    for (int i = 0; i < READ_COUNT; i++)
+        taken = taken || lexer_accept(&p->in, reads[i].name);
     for (int i = 0; i < f->field_count; i++)
         taken = taken || lexer_accept(&p->in, f->fields[i].name);
     for (int i = 0; i < f->table_count; i++)
@@ -219,10 +238,9 @@ static bool accept_kind(parser *p, format_field *field, const char *name, field_
 
 static void parse_kind(parser *p, format_field *field)
 {
-    if (accept_kind(p, field, "f16", FIELD_F16, 16) ||
-        accept_kind(p, field, "bf16", FIELD_BF16, 16) ||
-        accept_kind(p, field, "f32", FIELD_F32, 32) || accept_kind(p, field, "e8m0", FIELD_E8M0, 8))
-        return;
+    for (int i = 0; i < KIND_COUNT; i++)
+        if (accept_kind(p, field, kinds[i].name, kinds[i].kind, kinds[i].bits))
+            return;
     for (int bits = 1; bits <= 16; bits++) {
         for (field_kind kind = FIELD_UNSIGNED; kind <= FIELD_SIGNED; kind++) {
             char name[16];
@@ -231,7 +249,8 @@ static void parse_kind(parser *p, format_field *field)
                 return;
         }
     }
-    lexer_expected(&p->in, "a kind (u1 to u16, i1 to i16, f16, bf16, f32 or e8m0)");
+    lexer_expected(
+        &p->in, "a kind (u1 to u16, i1 to i16, f16, bf16, f32, e8m0, e4m3, ue4m3, sign or signs7)");
 }
 
 static void parse_field(parser *p)
@@ -249,6 +268,8 @@ static void parse_field(parser *p)
     field.source = parse_expression(p);
     if (f->elements % field.count)
         FAIL(p, at, "%d values do not divide a block of %d elements", field.count, f->elements);
+    if (field.kind == FIELD_SIGNS7 && f->elements != 8 * field.count)
+        FAIL(p, at, "a signs7 field has one value for every 8 elements");
     if (f->field_count == FORMAT_MAX_FIELDS || f->value_count + field.count > FORMAT_MAX_VALUES)
         FAIL(p, at, "a format has at most %d fields, with %d values in all", FORMAT_MAX_FIELDS,
              FORMAT_MAX_VALUES);
@@ -258,33 +279,65 @@ static void parse_field(parser *p)
     }
 }
 
+static void add_entry(parser *p, token at, format_table *table, double entry)
+{
+    weight_format *f = p->format;
+    if (!f->entries && !(f->entries = calloc(FORMAT_MAX_ENTRIES, sizeof *f->entries))) {
+        FAIL(p, at, "out of memory");
+    } else if (f->table_count == FORMAT_MAX_TABLES || f->entry_count == FORMAT_MAX_ENTRIES) {
+        FAIL(p, at, "a format has at most %d tables, with %d entries in all", FORMAT_MAX_TABLES,
+             FORMAT_MAX_ENTRIES);
+    } else {
+        f->entries[f->entry_count++] = entry;
+        table->low = !table->count || entry < table->low ? entry : table->low;
+        table->high = !table->count || entry > table->high ? entry : table->high;
+        table->count++;
+    }
+}
+
+/* The entries so far become an alphabet, and each digit that follows picks one of them. */
+static void parse_spelling(parser *p, token at, format_table *table)
+{
+    double alphabet[10];
+    const int letters = table->count < 10 ? table->count : 10;
+    memcpy(alphabet, p->format->entries + table->first, (size_t)letters * sizeof *alphabet);
+    p->format->entry_count = table->first;
+    table->count = 0;
+    if (p->in.next.kind != TOKEN_NUMBER)
+        lexer_expected(&p->in, "digits");
+    while (p->in.next.kind == TOKEN_NUMBER) {
+        const token word = p->in.next;
+        for (const char *digit = word.text; *digit; digit++) {
+            if (*digit >= '0' && *digit < '0' + letters)
+                add_entry(p, at, table, alphabet[*digit - '0']);
+            else
+                FAIL(p, word, "'%s' has a digit other than 0 to %d", word.text, letters - 1);
+        }
+        lexer_take(&p->in);
+    }
+}
+
 static void parse_table(parser *p)
 {
     weight_format *f = p->format;
     const token at = p->in.next;
-    format_table table = {.first = f->entry_count, .low = HUGE_VAL, .high = -HUGE_VAL};
+    format_table table = {.first = f->entry_count};
     parse_new_name(p, table.name);
     lexer_expect(&p->in, "=");
     lexer_expect(&p->in, "[");
-    if (!f->entries && !(f->entries = calloc(FORMAT_MAX_ENTRIES, sizeof *f->entries)))
-        FAIL(p, at, "out of memory");
     do {
         const double sign = lexer_accept(&p->in, "-") ? -1 : 1;
         if (p->in.next.kind != TOKEN_NUMBER)
             lexer_expected(&p->in, "a number");
-        if (f->table_count == FORMAT_MAX_TABLES || f->entry_count == FORMAT_MAX_ENTRIES)
-            FAIL(p, at, "a format has at most %d tables, with %d entries in all", FORMAT_MAX_TABLES,
-                 FORMAT_MAX_ENTRIES);
-        if (failed(p) || !f->entries)
-            return;
         table.real |= p->in.next.real;
-        const double entry = f->entries[f->entry_count++] = sign * lexer_take(&p->in).number;
-        table.low = fmin(table.low, entry);
-        table.high = fmax(table.high, entry);
-        table.count++;
+        add_entry(p, at, &table, sign * p->in.next.number);
+        lexer_take(&p->in);
     } while (lexer_accept(&p->in, ",") && strcmp(p->in.next.text, "]") != 0);
     lexer_expect(&p->in, "]");
-    f->tables[f->table_count++] = table;
+    if (!failed(p) && lexer_accept(&p->in, "spelled"))
+        parse_spelling(p, at, &table);
+    if (!failed(p))
+        f->tables[f->table_count++] = table;
 }
 
 static void parse_description(parser *p)
@@ -337,5 +390,6 @@ void format_free(weight_format *format)
         return;
     free(format->entries);
     free(format->origins);
+    free(format->digits);
     free(format);
 }

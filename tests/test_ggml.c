@@ -3,8 +3,6 @@
 
 #include <ggml-cpu.h>
 #include <ggml.h>
-#define GGML_COMMON_IMPL_C
-#include <ggml-common.h>
 
 #include "tests/support.h"
 
@@ -29,7 +27,12 @@ static test_matrix quantized_by_ggml(const weight_format *format, int64_t rows)
     float *source = allocate(rows * COLS, sizeof *source);
     for (int64_t i = 0; i < rows * COLS; i++)
         source[i] = (float)(0.02 * random_normal(&test_random));
-    assert_int_equal(ggml_quantize_chunk(type_of(format), source, m.bytes, 0, rows, COLS, NULL),
+    float importance[COLS];
+    for (int i = 0; i < COLS; i++)
+        importance[i] = 1;
+    const enum ggml_type type = type_of(format);
+    assert_int_equal(ggml_quantize_chunk(type, source, m.bytes, 0, rows, COLS,
+                                         ggml_quantize_requires_imatrix(type) ? importance : NULL),
                      m.size);
     free(source);
     matrix_decode(&m);
@@ -57,7 +60,9 @@ static void expect_same_values(const test_matrix *m)
 static void expect_decodes_as_ggml(const char *description)
 {
     weight_format *format = parse_format(description);
-    const test_matrix m = quantized_by_ggml(format, 32);
+    /* ggml takes seconds to index a grid for its quantizer. */
+    const bool slow = format->entry_count > 256 && !full_run();
+    const test_matrix m = slow ? matrix_make(format, 16, COLS) : quantized_by_ggml(format, 16);
     expect_same_values(&m);
     for (int round = 0; round < (full_run() ? 16 : 2); round++) {
         random_fill(m.bytes, m.size);
@@ -68,38 +73,24 @@ static void expect_decodes_as_ggml(const char *description)
     format_free(format);
 }
 
-static void builtin_formats_decode_exactly(void **state)
+/* The other quantized types hold activations. */
+static bool holds_weights(enum ggml_type type)
 {
-    for (const format_source *source = builtin_formats; source->name; source++)
-        expect_decodes_as_ggml(source->text);
+    return type == GGML_TYPE_F32 || (ggml_get_type_traits(type)->to_float &&
+                                     type != GGML_TYPE_Q8_1 && type != GGML_TYPE_Q8_K);
 }
 
-static void tables_exponents_and_digits_decode_exactly(void **state)
+static void every_weight_type_decodes_exactly(void **state)
 {
-    static const char *const names[] = {"iq4_xs", "mxfp4", "tq1_0"};
-    for (int i = 0; i < COUNT(names); i++) {
-        char *text = read_description(names[i]);
+    for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
+        if (!holds_weights(type))
+            continue;
+        char name[64];
+        snprintf(name, sizeof name, "../../templates/formats/%s", ggml_type_name(type));
+        char *text = read_description(name);
         expect_decodes_as_ggml(text);
         free(text);
     }
-}
-
-static void a_grid_decodes_exactly(void **state)
-{
-    static const char marker[] = "[GRID_POINTS";
-    char *outline = read_description("iq3_s"), *text;
-    const char *place = strstr(outline, marker);
-    EXPECT(place, "the description has no place for the grid");
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
-    fprintf(out, "%.*s[", (int)(place - outline), outline);
-    for (int i = 0; i < 4 * COUNT(iq3s_grid); i++)
-        fprintf(out, "%u, ", iq3s_grid[i / 4] >> i % 4 * 8 & 255);
-    fputs(place + strlen(marker), out);
-    fclose(out);
-    expect_decodes_as_ggml(text);
-    free(text);
-    free(outline);
 }
 
 static double ggml_error(const test_product *p)
@@ -157,9 +148,7 @@ static void errors_are_within_a_tenth_of_ggmls(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(builtin_formats_decode_exactly),
-        cmocka_unit_test(tables_exponents_and_digits_decode_exactly),
-        cmocka_unit_test(a_grid_decodes_exactly),
+        cmocka_unit_test(every_weight_type_decodes_exactly),
         cmocka_unit_test(errors_are_within_a_tenth_of_ggmls),
     };
     ggml_cpu_init();
