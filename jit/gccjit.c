@@ -40,7 +40,7 @@ typedef struct {
     gcc_jit_context *context;
     gcc_jit_function *function;
     gcc_jit_block *block;
-    gcc_jit_rvalue *arguments;
+    gcc_jit_rvalue *arguments, *data;
     gcc_jit_lvalue **locals;                         /* one for each node that has a value */
     gcc_jit_type *types[IR_KINDS][IR_MAX_LANES + 1]; /* libgccjit compares types by address */
     scope scopes[IR_MAX_DEPTH + 1];                  /* a choice is a branch too */
@@ -145,6 +145,19 @@ static gcc_jit_rvalue *stack_bytes(lowering *l, int64_t bytes)
         l, new_local(l, gcc_jit_context_new_array_type(l->context, NULL, type_of(l, unit), count)));
 }
 
+static gcc_jit_rvalue *constant_data(lowering *l)
+{
+    if (l->data)
+        return l->data;
+    gcc_jit_type *array = gcc_jit_context_new_array_type(
+        l->context, NULL, type_of(l, ir_scalar(IR_U8)), l->module->data_size);
+    gcc_jit_lvalue *data =
+        gcc_jit_context_new_global(l->context, NULL, GCC_JIT_GLOBAL_INTERNAL, array, "data");
+    gcc_jit_global_set_initializer(data, l->module->data, (size_t)l->module->data_size);
+    gcc_jit_lvalue_set_alignment(data, IR_DATA_ALIGNMENT);
+    return l->data = byte_address(l, data);
+}
+
 static gcc_jit_rvalue *binary(lowering *l, ir_op op, ir_type type, gcc_jit_rvalue *x,
                               gcc_jit_rvalue *y)
 {
@@ -182,6 +195,7 @@ static gcc_jit_rvalue *expression(lowering *l, const ir_node *node)
     switch (node->op) {
     case IR_ARG: return load(l, node->type, l->arguments, node->imm * 8);
     case IR_STACK: return stack_bytes(l, node->imm);
+    case IR_DATA: return advanced(l, constant_data(l), constant(l, ir_scalar(IR_I64), node->imm));
     case IR_LANE: return lane(l, node);
     case IR_VECTOR: return from_lanes(l, node);
     default: break;

@@ -45,6 +45,7 @@ void ir_free(ir_builder *b)
 {
     free(b->nodes);
     free(b->lists);
+    free(b->data);
 }
 
 void ir_fail(ir_builder *b, const char *error)
@@ -122,6 +123,26 @@ ir_val ir_stack(ir_builder *b, int64_t bytes)
     return ir_emit(b, (ir_node){.op = IR_STACK, .type = ir_scalar(IR_PTR), .imm = bytes});
 }
 
+ir_val ir_data(ir_builder *b, const void *bytes, size_t size)
+{
+    require(b, size > 0 && size < 1 << 24, "constant data is empty or too large");
+    if (b->error)
+        return (ir_val){0};
+    const int padded = ((int)size + IR_DATA_ALIGNMENT - 1) & -IR_DATA_ALIGNMENT;
+    int offset = 0;
+    while (offset + padded <= b->data_size && memcmp(b->data + offset, bytes, size) != 0)
+        offset += IR_DATA_ALIGNMENT;
+    if (offset + padded > b->data_size) {
+        offset = b->data_size;
+        b->data = reserve(b, b->data, &b->data_capacity, offset + padded, 1);
+        if (b->error)
+            return (ir_val){0};
+        memcpy(memset(b->data + offset, 0, (size_t)padded), bytes, size);
+        b->data_size += padded;
+    }
+    return ir_emit(b, (ir_node){.op = IR_DATA, .type = ir_scalar(IR_PTR), .imm = offset});
+}
+
 ir_val ir_var(ir_builder *b, ir_val initial)
 {
     require(b, initial.id, "a variable needs a first value");
@@ -176,8 +197,8 @@ ir_val ir_binary(ir_builder *b, ir_op op, ir_val x, ir_val y)
     const ir_node left = *node_of(b, x), right = *node_of(b, y);
     const bool pointer = left.type.kind == IR_PTR;
     require(b, x.id && y.id, "an operand is missing");
-    require(b, same_type(pointer ? ir_scalar(IR_I64) : left.type, right.type),
-            "operands differ in type");
+    const ir_type bytes = ir_scalar(right.type.kind == IR_I32 ? IR_I32 : IR_I64);
+    require(b, same_type(pointer ? bytes : left.type, right.type), "operands differ in type");
     require(b,
             op >= IR_ADD && op <= (pointer                    ? IR_ADD
                                    : left.type.kind == IR_F32 ? IR_DIV
@@ -256,15 +277,20 @@ ir_val ir_lane(ir_builder *b, ir_val vector, int lane)
         b, (ir_node){.op = IR_LANE, .type = ir_scalar(type.kind), .arg = {vector}, .imm = lane});
 }
 
+int ir_list(ir_builder *b, const ir_val *values, int count)
+{
+    b->lists = reserve(b, b->lists, &b->list_capacity, b->list_count + count, sizeof *values);
+    if (b->error)
+        return 0;
+    memcpy(b->lists + b->list_count, values, (size_t)count * sizeof *values);
+    b->list_count += count;
+    return b->list_count - count;
+}
+
 ir_val ir_from_lanes(ir_builder *b, const ir_val *scalars, int count)
 {
-    b->lists = reserve(b, b->lists, &b->list_capacity, b->list_count + count, sizeof *scalars);
-    if (b->error)
-        return (ir_val){0};
     const ir_type type = {ir_type_of(b, scalars[0]).kind, count};
-    memcpy(b->lists + b->list_count, scalars, (size_t)count * sizeof *scalars);
-    b->list_count += count;
-    return ir_emit(b, (ir_node){.op = IR_VECTOR, .type = type, .imm = b->list_count - count});
+    return ir_emit(b, (ir_node){.op = IR_VECTOR, .type = type, .imm = ir_list(b, scalars, count)});
 }
 
 static void open_scope(ir_builder *b, bool elided)

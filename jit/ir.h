@@ -9,12 +9,13 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "jit/target.h"
 
 typedef enum { IR_I8, IR_U8, IR_I16, IR_U16, IR_I32, IR_U32, IR_I64, IR_F32, IR_PTR } ir_kind;
-enum { IR_KINDS = IR_PTR + 1, IR_MAX_LANES = 64, IR_MAX_DEPTH = 16 };
+enum { IR_KINDS = IR_PTR + 1, IR_MAX_LANES = 64, IR_MAX_DEPTH = 16, IR_DATA_ALIGNMENT = 64 };
 
 typedef struct {
     ir_kind kind;
@@ -30,13 +31,14 @@ typedef enum {
     IR_FUNCTION, /* void name(const int64_t *arguments); closed by IR_END */
     IR_CONST,    /* imm in every lane; a float as its bits */
     IR_ARG,      /* arguments[imm] */
-    IR_STACK,    /* address of imm bytes, aligned for vectors */
+    IR_STACK,    /* address of imm bytes, aligned for vectors; on a GPU, a block shares them */
+    IR_DATA,     /* address of the module's constant data, plus imm */
     IR_VAR,      /* a variable that starts as arg 0 */
     IR_GET,
     IR_SET,
     IR_LOAD,  /* from arg 0 + imm, at any alignment */
     IR_STORE, /* arg 1 to arg 0 + imm */
-    IR_ADD,   /* integers wrap; a pointer takes an IR_I64 count of bytes */
+    IR_ADD,   /* integers wrap; a pointer takes an IR_I64 or IR_I32 count of bytes */
     IR_SUB,
     IR_MUL,
     IR_DIV,
@@ -51,6 +53,7 @@ typedef enum {
     IR_LANE,      /* lane imm of arg 0 */
     IR_VECTOR,    /* from the scalars at lists[imm] */
     IR_PRIMITIVE, /* in the target's spelling; a memory operand is arg 0 + imm */
+    IR_GPU,       /* the gpu_op `gpu`, on the values from lists[imm] up to one that is none */
     IR_FOR,       /* for (value = arg 0; value < arg 1; value += imm) */
     IR_IF_LESS,   /* if (arg 0 < arg 1) */
     IR_ELSE,
@@ -63,6 +66,7 @@ typedef struct {
     ir_val arg[4];
     int64_t imm;
     primitive primitive; /* IR_PRIMITIVE */
+    int gpu;             /* IR_GPU */
     const char *name;    /* IR_FUNCTION: a literal of the template, never a user's text */
 } ir_node;
 
@@ -72,7 +76,9 @@ typedef struct {
     int count, capacity;
     ir_val *lists;
     int list_count, list_capacity;
-    bool elided[IR_MAX_DEPTH]; /* for each open scope: a loop of one trip, which has no node */
+    uint8_t *data;
+    int data_size, data_capacity; /* the size is a multiple of IR_DATA_ALIGNMENT */
+    bool elided[IR_MAX_DEPTH];    /* for each open scope: a loop of one trip, which has no node */
     int depth;
     const char *error;
 } ir_builder;
@@ -111,6 +117,8 @@ ir_val ir_splat(ir_builder *b, ir_kind kind, int64_t value); /* a whole vector *
 ir_val ir_floats(ir_builder *b, float value);                /* a whole vector */
 ir_val ir_arg(ir_builder *b, ir_kind kind, int index);       /* IR_I64 or IR_PTR */
 ir_val ir_stack(ir_builder *b, int64_t bytes);
+/* The address of a read-only copy, aligned to IR_DATA_ALIGNMENT. Equal contents share one. */
+ir_val ir_data(ir_builder *b, const void *bytes, size_t size);
 ir_val ir_var(ir_builder *b, ir_val initial);
 ir_val ir_get(ir_builder *b, ir_val variable);
 void ir_set(ir_builder *b, ir_val variable, ir_val value);
@@ -151,3 +159,5 @@ void ir_end(ir_builder *b);
 
 /* Appends a node as it is. For the builder's own files. */
 ir_val ir_emit(ir_builder *b, ir_node node);
+/* Appends values to `lists`, and returns where they start. */
+int ir_list(ir_builder *b, const ir_val *values, int count);

@@ -97,6 +97,30 @@ static void scalar_operators_and_variables(void **state)
     expect_same_as(&p, plain_operators);
 }
 
+static const int64_t squares[21] = {0, 1, 4, 9, 16, [20] = 400}, other[1] = {-7};
+
+static void plain_data(int64_t x, int64_t y, int64_t *results)
+{
+    results[0] = other[0];
+    results[1] = squares[y];
+}
+
+static void constant_data(void **state)
+{
+    program p;
+    begin(&p);
+    ir_builder *b = &p.b;
+    give(&p, 0, ir_load(b, ir_scalar(IR_I64), ir_at(ir_data(b, other, sizeof other), 0)));
+    ir_data(b, squares, sizeof squares);
+    const int size = b->data_size;
+    const ir_val table = ir_data(b, squares, sizeof squares);
+    assert_int_equal(b->data_size, size);
+    const ir_val entry =
+        ir_element(b, table, ir_convert(b, IR_I32, p.y), ir_const(b, ir_scalar(IR_I32), 8));
+    give(&p, 1, ir_load(b, ir_scalar(IR_I64), ir_at(entry, 0)));
+    expect_same_as(&p, plain_data);
+}
+
 static void the_first_error_sticks(void **state)
 {
     program p;
@@ -145,9 +169,8 @@ static void misuse_is_an_error(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(loops_and_branches),
-        cmocka_unit_test(scalar_operators_and_variables),
-        cmocka_unit_test(the_first_error_sticks),
+        cmocka_unit_test(loops_and_branches), cmocka_unit_test(scalar_operators_and_variables),
+        cmocka_unit_test(constant_data),      cmocka_unit_test(the_first_error_sticks),
         cmocka_unit_test(misuse_is_an_error),
     };
     return RUN_TESTS(tests);
