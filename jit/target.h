@@ -54,7 +54,8 @@ typedef struct {
 
 typedef struct jit_target {
     const char *name;
-    const char *features; /* what the CPU must have, as GCC names it, between spaces */
+    const char *architecture; /* "x86_64" or "aarch64"; NULL for any */
+    const char *features;     /* what the CPU must have, as GCC names it, between spaces */
     int vector_bytes;
     int registers;                 /* vector registers */
     const char *register_class;    /* their constraint letter */

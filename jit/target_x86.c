@@ -46,6 +46,7 @@ static const char *const avx2_options[] = {"-mavx2",         "-mfma",        "-m
 
 const jit_target target_avx2 = {
     .name = "avx2",
+    .architecture = "x86_64",
     .features = AVX2_FEATURES,
     .vector_bytes = 32,
     .registers = 16,
@@ -68,6 +69,7 @@ const jit_target target_avx2 = {
 
 const jit_target target_avx_vnni = {
     .name = "avx-vnni",
+    .architecture = "x86_64",
     .features = AVX2_FEATURES " avxvnni",
     .vector_bytes = 32,
     .registers = 16,
@@ -95,6 +97,7 @@ static const int32_t odd_lanes[] = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 2
 
 const jit_target target_avx512 = {
     .name = "avx512",
+    .architecture = "x86_64",
     .features = AVX512_FEATURES,
     AVX512_VECTORS,
     .spellings =
@@ -118,6 +121,7 @@ const jit_target target_avx512 = {
 
 const jit_target target_avx512_vnni = {
     .name = "avx512-vnni",
+    .architecture = "x86_64",
     .features = AVX512_FEATURES " avx512vnni",
     AVX512_VECTORS,
     .base = &target_avx512,
@@ -126,6 +130,7 @@ const jit_target target_avx512_vnni = {
 
 const jit_target target_avx512_bf16 = {
     .name = "avx512-bf16",
+    .architecture = "x86_64",
     .features = AVX512_FEATURES " avx512vnni avx512bf16 avx512vbmi",
     AVX512_VECTORS,
     .base = &target_avx512_vnni,

@@ -1,62 +1,65 @@
 #include "runtime/cpu.h"
 
 #include <hwloc.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
-#ifdef __x86_64__
-#include <cpuid.h>
+#include "runtime/system/features.h"
+#include "runtime/system/system.h"
 
 bool cpu_runs(const jit_target *target)
 {
-    unsigned a, b, c, d;
-    /* The builtin also asks whether the operating system saves the wide registers. */
-    return target == &target_portable ||
-           (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-            __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C);
+    char name[32];
+    int used;
+    for (const char *rest = target->features; sscanf(rest, "%31s%n", name, &used) == 1;
+         rest += used)
+        if (!feature_usable(name))
+            return false;
+    return true;
 }
 
 void cpu_relax(void)
 {
+#if defined __x86_64__
     __builtin_ia32_pause();
-}
-#else
-bool cpu_runs(const jit_target *target)
-{
-    return target == &target_portable;
-}
-
-void cpu_relax(void)
-{
-}
+#elif defined __aarch64__
+    __asm__ volatile("isb"); /* "yield" takes no time on most cores */
 #endif
-
-static bool read_line(const char *path, const char *prefix, char *line, int size)
-{
-    FILE *file = fopen(path, "re");
-    bool found = false;
-    while (file && !found && fgets(line, size, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
-    if (file)
-        fclose(file);
-    return found;
 }
 
-int cpu_quota(const char *root, const char *folder)
+static bool is_native(const jit_target *target)
 {
-    double cpus = INT_MAX;
-    for (int length = (int)strcspn(folder, "\n"); length >= 0; length--) {
-        char path[PATH_MAX], line[64], *rest;
-        if (folder[length] && !strchr("/\n", folder[length]))
-            continue;
-        snprintf(path, sizeof path, "%s%.*s/cpu.max", root, length, folder);
-        const double quota = read_line(path, "", line, sizeof line) ? strtod(line, &rest) : 0;
-        if (quota > 0) /* else "max" */
-            cpus = fmin(cpus, fmax(1, floor(quota / strtod(rest, NULL))));
+    return !target->architecture || strcmp(target->architecture, host_architecture) == 0;
+}
+
+static bsk_status refuse_cap(const char *cap)
+{
+    char names[256] = "";
+    for (const jit_target *const *target = target_list; *target; target++)
+        if (is_native(*target))
+            snprintf(names + strlen(names), sizeof names - strlen(names), " %s", (*target)->name);
+    return FAIL(BSK_INVALID, "BESPOKE_ISA is '%s'; on this kind of CPU it can be one of:%s", cap,
+                names);
+}
+
+bsk_status cpu_choose_target(const char *cap, bool (*runs)(const jit_target *target),
+                             const jit_target **chosen)
+{
+    const jit_target *const *target = target_list;
+    char name[32], more;
+    const int words = cap ? sscanf(cap, "%31s %c", name, &more) : 0;
+    if (words > 0) {
+        const jit_target *highest = words == 1 ? target_find(name) : NULL;
+        if (!highest || !is_native(highest))
+            return refuse_cap(cap);
+        while (*target != highest)
+            target++;
     }
-    return (int)cpus;
+    while (!runs(*target)) /* the last one runs anywhere */
+        target++;
+    *chosen = *target;
+    return BSK_OK;
 }
 
 static int usable_cores(hwloc_topology_t topology)
@@ -68,11 +71,7 @@ static int usable_cores(hwloc_topology_t topology)
                                        topology, allowed, HWLOC_OBJ_CORE, core));)
         cores++;
     hwloc_bitmap_free(allowed);
-    char line[PATH_MAX];
-    const int quota = read_line("/proc/self/cgroup", "0::", line, sizeof line)
-                          ? cpu_quota("/sys/fs/cgroup", line + 3)
-                          : INT_MAX;
-    return (int)fmax(1, fmin(fmin(cores, quota), BSK_MAX_THREADS));
+    return (int)fmax(1, fmin(fmin(cores, system_cpu_quota()), BSK_MAX_THREADS));
 }
 
 /* Virtual machines often give one name to several generations, so the numbers go with it. */
@@ -104,13 +103,11 @@ static int64_t last_cache_bytes(hwloc_topology_t topology)
 
 bsk_status cpu_detect(cpu_info *cpu)
 {
-    *cpu = (cpu_info){.target = cpu_runs(&target_avx2) ? &target_avx2 : &target_portable};
-    const char *wanted = getenv("BESPOKE_ISA");
-    if (wanted && *wanted && !(cpu->target = target_find(wanted)))
-        return FAIL(BSK_INVALID, "BESPOKE_ISA is '%s', not avx2 or portable", wanted);
-    if (!cpu_runs(cpu->target))
-        return FAIL(BSK_UNSUPPORTED, "BESPOKE_ISA is '%s', which this CPU cannot run",
-                    cpu->target->name);
+    *cpu = (cpu_info){0};
+    const bsk_status status =
+        cpu_choose_target(system_variable("BESPOKE_ISA"), cpu_runs, &cpu->target);
+    if (status)
+        return status;
 
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)

@@ -11,10 +11,13 @@ typedef struct {
     int64_t last_cache_bytes;
 } cpu_info;
 
-/* $BESPOKE_ISA can name a target other than the best. */
+/* $BESPOKE_ISA caps the target. */
 bsk_status cpu_detect(cpu_info *cpu);
+/* A process must have asked this before it runs the target's kernels: AMX needs a permission. */
 bool cpu_runs(const jit_target *target);
-/* Whole CPUs that the cgroup at `folder` and those above it, up to `root`, allow; or INT_MAX. */
-int cpu_quota(const char *root, const char *folder);
+/* The best target that `runs` accepts, from the one that `cap` names on. `cap` may be NULL. */
+bsk_status cpu_choose_target(const char *cap, bool (*runs)(const jit_target *target),
+                             const jit_target **chosen);
 /* One turn of a busy wait. */
 void cpu_relax(void);
+int cpu_quota(const char *root, const char *folder);

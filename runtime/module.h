@@ -1,7 +1,8 @@
-/* Compiled code, loaded from memory: no folder has to allow execution. */
+/* Compiled code, loaded from memory. */
 #pragma once
 
 #include "runtime/base.h"
+#include "runtime/system/system.h"
 
 typedef union {
     int64_t number;
@@ -17,13 +18,12 @@ typedef struct {
 
 typedef struct {
     void *handle; /* NULL when nothing is loaded */
-    int file;
+    code_file file;
 } code_module;
-
-/* A file in memory, and a path by which this process can open it. Returns -1 on failure. */
-enum { MEMORY_PATH = 32 };
-int memory_file(char path[MEMORY_PATH]);
 
 bsk_status module_load(const kernel_binary *binary, code_module *module);
 kernel_function *module_function(const code_module *module, const char *name);
 void module_unload(code_module *module);
+
+enum { MEMORY_PATH = 32 };
+int memory_file(char path[MEMORY_PATH]);

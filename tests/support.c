@@ -185,10 +185,12 @@ char *read_description(const char *name)
 
 const jit_target *runnable_target(int index)
 {
-    static const jit_target *const targets[] = {&target_portable, &target_avx2};
-    for (int i = 0; i < COUNT(targets); i++)
-        if (cpu_runs(targets[i]) && index-- == 0)
-            return targets[i];
+    int count = 0;
+    while (target_list[count])
+        count++;
+    while (count-- > 0)
+        if (cpu_runs(target_list[count]) && index-- == 0)
+            return target_list[count];
     return NULL;
 }
 
