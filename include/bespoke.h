@@ -40,7 +40,11 @@ BSK_API const char *bsk_version(void);
 
 typedef struct bsk_context bsk_context;
 
-typedef enum { BSK_LOG_WARNING, BSK_LOG_INFO, BSK_LOG_DEBUG } bsk_log_level;
+typedef enum { BSK_LOG_WARNING, BSK_LOG_INFO, BSK_LOG_PLAN, BSK_LOG_DEBUG } bsk_log_level;
+
+/* Whether $BESPOKE_LOG (warning, info, plan or debug; default warning) asks for this level. A log
+ * callback always gets warnings and information, and the other levels only if they are wanted. */
+BSK_API bool bsk_log_wanted(bsk_log_level level);
 
 typedef struct {
     const char *device;     /* default "cpu" */
@@ -99,10 +103,18 @@ BSK_API bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *i
 
 /* Tuning, timing and checking. These need no weights, and run on private data in the worker. */
 
+typedef enum { BSK_MATMUL, BSK_ATTENTION } bsk_operation;
+
+/* A matrix of weights, or an attention over a cache. For attention, `format` is the keys', `rows`
+ * counts the cache's heads and `cols` is the size of a key. */
 typedef struct {
     const char *format;
     int64_t rows, cols;
-    int64_t count; /* matrices of this shape, which steers the budget; default 1 */
+    int64_t count; /* of this shape in the model, which steers the budget; default 1 */
+    bsk_operation operation;
+    const char *value_format; /* attention; default `format` */
+    int64_t value_cols;       /* attention: the size of a value; default `cols` */
+    int64_t group;            /* attention: query heads for each head of the cache; default 1 */
 } bsk_shape;
 
 /* A shape at one token count, and its kernel. A figure that was not measured is 0. */

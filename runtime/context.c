@@ -23,9 +23,14 @@ bsk_status context_leave(bsk_context *context, bsk_status status)
     return status;
 }
 
+bool context_logs(const bsk_context *context, bsk_log_level level)
+{
+    return context->params.log && (level <= BSK_LOG_INFO || level <= context->log_level);
+}
+
 void context_log(const bsk_context *context, bsk_log_level level, const char *format, ...)
 {
-    if (!context->params.log)
+    if (!context_logs(context, level))
         return;
     char message[2 * PATH_MAX];
     va_list arguments;
@@ -48,6 +53,30 @@ static const char *variable(const char *name)
 {
     const char *value = secure_getenv(name);
     return value && *value ? value : NULL;
+}
+
+/* False if $BESPOKE_LOG names no level. */
+static bool wanted_log_level(bsk_log_level *level)
+{
+    static const char *const names[] = {"warning", "info", "plan", "debug"};
+    const char *text = variable("BESPOKE_LOG");
+    char word[16], more[2];
+    const int words = text ? sscanf(text, "%15s %1s", word, more) : 0;
+    *level = BSK_LOG_WARNING;
+    for (bsk_log_level named = 0; words == 1 && named <= BSK_LOG_DEBUG; named++) {
+        if (strcasecmp(word, names[named]) == 0) {
+            *level = named;
+            return true;
+        }
+    }
+    return words < 1;
+}
+
+bool bsk_log_wanted(bsk_log_level level)
+{
+    bsk_log_level wanted;
+    wanted_log_level(&wanted);
+    return level <= wanted;
 }
 
 static bsk_status default_budget(double *seconds)
@@ -101,6 +130,9 @@ static bsk_status set_up(bsk_context *context)
     if (params->threads < 0 || params->threads > BSK_MAX_THREADS)
         return FAIL(BSK_INVALID, "%d threads: the range is 1 to %d", params->threads,
                     BSK_MAX_THREADS);
+    if (!wanted_log_level(&context->log_level))
+        return FAIL(BSK_INVALID, "BESPOKE_LOG is '%s', not warning, info, plan or debug",
+                    variable("BESPOKE_LOG"));
     double otherwise;
     bsk_status status;
     if ((status = default_budget(&otherwise)) ||
@@ -139,6 +171,7 @@ void bsk_context_destroy(bsk_context *context)
         return;
     pool_destroy(context->pool);
     free_kernels(context);
+    free_shapes(context);
     free_registry(context);
     workspace_release(&context->space);
     cache_close(context->cache);

@@ -6,24 +6,15 @@
 #include "cache/cache.h"
 #include "runtime/cpu.h"
 #include "runtime/launch.h"
+#include "runtime/shapes.h"
 #include "runtime/worker_client.h"
 
-typedef struct format_entry {
+struct format_entry {
     struct format_entry *next;
     const char *text;
     weight_format *format;
     packed_layout layout;
-} format_entry;
-
-/* What all weights of one format and size share. */
-typedef struct shape_entry {
-    struct shape_entry *next;
-    const format_entry *format;
-    int64_t rows, cols;
-    int64_t live_weights;
-    bool ready;
-    matmul_kernel kernels[BUCKET_COUNT];
-} shape_entry;
+};
 
 struct bsk_context {
     pthread_mutex_t lock;
@@ -34,8 +25,9 @@ struct bsk_context {
     tuning_cache *cache;
     worker_client worker;
     format_entry *formats;
-    shape_entry *shapes;
-    struct kernel_entry *kernels;
+    void *shapes, *kernels; /* trees, as in <search.h> */
+    shape_entry *pending;   /* shapes that came into use since they were last prepared */
+    bsk_log_level log_level;
     weight_heap heap;
     matmul_workspace space;
     double budget_left;
@@ -45,6 +37,8 @@ struct bsk_context {
 void context_enter(bsk_context *context);
 /* Ends the worker, so that no process or memory lingers between calls. Returns `status`. */
 bsk_status context_leave(bsk_context *context, bsk_status status);
+/* Whether the app would get a message of this level. */
+bool context_logs(const bsk_context *context, bsk_log_level level);
 __attribute__((format(printf, 3, 4))) void
 context_log(const bsk_context *context, bsk_log_level level, const char *format, ...);
 /* Seconds from a budget parameter, in which 0 means `otherwise`. */
@@ -52,8 +46,6 @@ bsk_status resolve_budget(double given, double otherwise, double *seconds);
 
 /* registry.c */
 bsk_status find_format(bsk_context *context, const char *name, const format_entry **entry);
-/* Checks the shape, and adds it if it is new. */
-bsk_status find_shape(bsk_context *context, const bsk_shape *shape, shape_entry **entry);
 void free_registry(bsk_context *context);
 
 #define REQUIRE(pointer)                                                                           \

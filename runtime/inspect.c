@@ -14,7 +14,8 @@ static bsk_status run_probes(bsk_context *context, worker_job job, worker_reply 
 {
     kernel_binary probes = {0};
     const bsk_status status =
-        ask_worker(context, (worker_request){.job = job}, NULL, &probes, WORKER_PATIENCE, reply);
+        ask_worker(context, (worker_request){.job = job}, &(kernel_request){&probe_operation},
+                   &probes, WORKER_PATIENCE, reply);
     free(probes.bytes);
     return status;
 }
@@ -25,7 +26,7 @@ bsk_status bsk_device_compiler(bsk_context *context, char *name, size_t size)
     REQUIRE(name);
     worker_reply reply;
     context_enter(context);
-    const bsk_status status = run_probes(context, JOB_COMPILER, &reply);
+    const bsk_status status = run_probes(context, JOB_COMPILE, &reply);
     snprintf(name, size, "%s", status ? "" : reply.message);
     return context_leave(context, status);
 }
@@ -36,7 +37,7 @@ bsk_status bsk_measure_ceilings(bsk_context *context, bsk_ceilings *ceilings)
     REQUIRE(ceilings);
     worker_reply reply;
     context_enter(context);
-    const bsk_status status = run_probes(context, JOB_CEILINGS, &reply);
+    const bsk_status status = run_probes(context, JOB_TIME, &reply);
     *ceilings = reply.ceilings;
     return context_leave(context, status);
 }
@@ -46,7 +47,7 @@ bsk_status known_ceilings(bsk_context *context, bool may_measure, stored_ceiling
     if (cache_find_ceilings(context->cache, context->device_key, context->params.threads, ceilings))
         return BSK_OK;
     worker_reply reply = {0};
-    const bsk_status status = may_measure ? run_probes(context, JOB_CEILINGS, &reply) : BSK_OK;
+    const bsk_status status = may_measure ? run_probes(context, JOB_TIME, &reply) : BSK_OK;
     *ceilings = (stored_ceilings){reply.ceilings.read_bytes, reply.ceilings.integer_products,
                                   reply.ceilings.float_products};
     if (may_measure && !status)
@@ -63,7 +64,8 @@ static bsk_status find_problem(bsk_context *context, const bsk_shape *shape, int
         return FAIL(BSK_INVALID, "%lld tokens: there must be at least one", (long long)tokens);
     const bsk_status status = find_shape(context, shape, &entry);
     if (!status)
-        *problem = problem_look_up(context, entry, bucket_of(tokens), max_i64(shape->count, 1));
+        *problem =
+            problem_look_up(context, entry, shape_bucket(entry, tokens), max_i64(shape->count, 1));
     return status;
 }
 
@@ -108,6 +110,17 @@ bsk_status bsk_bench(bsk_context *context, const bsk_shape *shape, int64_t token
     return context_leave(context, bench(context, shape, tokens, result));
 }
 
+static bsk_status check_again(bsk_context *context, const kernel_request *request,
+                              worker_reply *reply)
+{
+    kernel_entry *kernel;
+    bsk_status status = kernel_obtain(context, request, WORKER_PATIENCE, &kernel);
+    if (!status)
+        status = ask_worker(context, (worker_request){.job = JOB_CHECK}, request, &kernel->binary,
+                            WORKER_PATIENCE, reply);
+    return status ? status : kernel_adopt(context, kernel);
+}
+
 /* No fallback here: the caller wants to know about these very knobs. */
 static bsk_status check(bsk_context *context, const bsk_shape *shape, int64_t tokens,
                         bsk_result *result)
@@ -116,20 +129,18 @@ static bsk_status check(bsk_context *context, const bsk_shape *shape, int64_t to
     bsk_status status = find_problem(context, shape, tokens, &problem);
     if (status)
         return status;
-    const format_entry *format = problem.shape->format;
-    kernel_entry *packer, *kernel;
-    worker_reply reply;
+    const problem_shape *key = &problem.shape->key;
+    problem_spec spec;
+    const kernel_request packer = {key->operation->packer, {key->formats[0]}},
+                         request = space_request(&problem.space, &problem.knobs, &spec);
+    worker_reply reply = {0};
     *result = problem_result(&problem, tokens, &(stored_ceilings){0});
-    if ((status = packer_ready(context, format, &packer)) ||
-        (status = ask_worker(context, (worker_request){.job = JOB_PACKER}, format, &packer->binary,
-                             WORKER_PATIENCE, &reply)) ||
-        (status = kernel_obtain(context, format, &problem.knobs, WORKER_PATIENCE, &kernel)))
+    if (packer.operation && (status = check_again(context, &packer, &reply)))
         return status;
-    status = ask_worker(context, (worker_request){.job = JOB_MATMUL, .knobs = problem.knobs},
-                        format, &kernel->binary, WORKER_PATIENCE, &reply);
+    status = check_again(context, &request, &reply);
     result->error = reply.error;
     result->error_limit = reply.error_limit;
-    return status ? status : kernel_adopt(context, kernel);
+    return status;
 }
 
 bsk_status bsk_check(bsk_context *context, const bsk_shape *shape, int64_t tokens,

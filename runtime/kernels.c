@@ -1,71 +1,97 @@
 #include "runtime/kernels.h"
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
-bsk_status ask_worker(bsk_context *context, worker_request request, const format_entry *format,
+const operation probe_operation = {.name = "probe"};
+
+bsk_status ask_worker(bsk_context *context, worker_request job, const kernel_request *request,
                       kernel_binary *binary, double patience, worker_reply *reply)
 {
-    snprintf(request.target, sizeof request.target, "%s", context->cpu.target->name);
-    request.threads = context->params.threads;
-    request.cache_bytes = context->cpu.last_cache_bytes;
-    const bsk_status status =
-        worker_call(&context->worker, request, format ? format->text : "", binary, patience, reply);
+    snprintf(job.target, sizeof job.target, "%s", context->cpu.target->name);
+    job.threads = context->params.threads;
+    job.cache_bytes = context->cpu.last_cache_bytes;
+    const bsk_status status = worker_call(&context->worker, job, request, binary, patience, reply);
     context->compiled += reply->binary_size > 0;
     return status;
 }
 
-static void name_kernel(kernel_entry *kernel, const format_entry *format, const matmul_knobs *knobs)
+static void name_kernel(kernel_entry *kernel, const kernel_request *request)
 {
-    char what[KNOBS_TEXT] = "pack";
-    if (knobs) {
-        const matmul_knobs code = matmul_code_knobs(knobs);
-        matmul_knobs_print(&code, what);
-    }
-    snprintf(kernel->key, sizeof kernel->key, "%s %016" PRIx64 " %s", build_id,
-             format->format->hash, what);
+    const operation *op = request->operation;
+    struct {
+        XXH128_hash_t spec;
+        uint64_t formats[MAX_FORMATS];
+        knob_set knobs;
+    } parts = {.spec = XXH3_128bits(request->spec, request->spec_size),
+               .knobs = op->code_knobs ? op->code_knobs(&request->knobs) : request->knobs};
+    for (int i = 0; i < MAX_FORMATS && request->formats[i]; i++)
+        parts.formats[i] = request->formats[i]->format->hash;
+    const XXH128_hash_t hash = XXH3_128bits(&parts, sizeof parts);
+    snprintf(kernel->key, sizeof kernel->key, "%s %.31s %016" PRIx64 "%016" PRIx64, build_id,
+             op->name, hash.high64, hash.low64);
 }
 
-static bsk_status compile_and_check(bsk_context *context, const format_entry *format,
-                                    const matmul_knobs *knobs, double patience,
-                                    kernel_entry *kernel)
+/* An entry starts with its key. */
+static int compare_keys(const void *x, const void *y)
 {
-    worker_request request = {.job = knobs ? JOB_MATMUL : JOB_PACKER};
+    return strcmp(x, y);
+}
+
+static bsk_status find_binary(bsk_context *context, const kernel_request *request, double patience,
+                              kernel_entry *kernel)
+{
+    size_t size;
+    kernel->binary.bytes =
+        cache_find_kernel(context->cache, kernel->key, context->device_key, &size, &kernel->error);
+    kernel->stored = kernel->binary.bytes != NULL;
+    if (kernel->stored) {
+        kernel->binary.size = size;
+        return BSK_OK;
+    }
     worker_reply reply;
-    if (knobs)
-        request.knobs = *knobs;
-    const bsk_status status =
-        ask_worker(context, request, format, &kernel->binary, patience, &reply);
+    const bsk_status status = ask_worker(context, (worker_request){.job = JOB_CHECK}, request,
+                                         &kernel->binary, patience, &reply);
     kernel->error = reply.error;
     return status;
 }
 
-bsk_status kernel_obtain(bsk_context *context, const format_entry *format,
-                         const matmul_knobs *knobs, double patience, kernel_entry **kernel)
+static void free_kernel(void *entry)
 {
-    kernel_entry made = {.next = context->kernels};
-    name_kernel(&made, format, knobs);
-    for (*kernel = context->kernels; *kernel; *kernel = (*kernel)->next)
-        if (strcmp((*kernel)->key, made.key) == 0)
-            return BSK_OK;
-    size_t size;
-    made.binary.bytes =
-        cache_find_kernel(context->cache, made.key, context->device_key, &size, &made.error);
-    made.stored = made.binary.bytes != NULL;
-    made.binary.size = made.stored ? size : 0;
-    bsk_status status =
-        made.stored ? BSK_OK : compile_and_check(context, format, knobs, patience, &made);
-    if (!status && !(*kernel = malloc(sizeof made)))
+    kernel_entry *kernel = entry;
+    module_unload(&kernel->module);
+    free(kernel->binary.bytes);
+    free(kernel);
+}
+
+bsk_status kernel_obtain(bsk_context *context, const kernel_request *request, double patience,
+                         kernel_entry **kernel)
+{
+    if (request->spec_size > MAX_SPEC)
+        return FAIL(BSK_UNSUPPORTED, "a %s kernel is too large to describe",
+                    request->operation->name);
+    kernel_entry named = {0};
+    name_kernel(&named, request);
+    kernel_entry *const *known = tfind(&named, &context->kernels, compare_keys);
+    if (known) {
+        *kernel = *known;
+        return BSK_OK;
+    }
+    if (!(*kernel = malloc(sizeof named)))
+        return OUT_OF_MEMORY();
+    **kernel = named;
+    bsk_status status = find_binary(context, request, patience, *kernel);
+    if (!status && !tsearch(*kernel, &context->kernels, compare_keys))
         status = OUT_OF_MEMORY();
     if (status) {
-        free(made.binary.bytes);
-        return status;
+        free_kernel(*kernel);
+        *kernel = NULL;
     }
-    **kernel = made;
-    context->kernels = *kernel;
-    return BSK_OK;
+    return status;
 }
 
 bsk_status kernel_adopt(bsk_context *context, kernel_entry *kernel)
@@ -77,18 +103,19 @@ bsk_status kernel_adopt(bsk_context *context, kernel_entry *kernel)
     return kernel->module.handle ? BSK_OK : module_load(&kernel->binary, &kernel->module);
 }
 
-bsk_status packer_ready(bsk_context *context, const format_entry *format, kernel_entry **packer)
+bsk_status kernel_ready(bsk_context *context, const kernel_request *request, kernel_entry **kernel)
 {
-    const bsk_status status = kernel_obtain(context, format, NULL, WORKER_PATIENCE, packer);
-    return status ? status : kernel_adopt(context, *packer);
+    const bsk_status status = kernel_obtain(context, request, WORKER_PATIENCE, kernel);
+    return status ? status : kernel_adopt(context, *kernel);
+}
+
+bsk_status packer_ready(bsk_context *context, const problem_shape *shape, kernel_entry **packer)
+{
+    return kernel_ready(context, &(kernel_request){shape->operation->packer, {shape->formats[0]}},
+                        packer);
 }
 
 void free_kernels(bsk_context *context)
 {
-    for (kernel_entry *kernel = context->kernels, *next; kernel; kernel = next) {
-        next = kernel->next;
-        module_unload(&kernel->module);
-        free(kernel->binary.bytes);
-        free(kernel);
-    }
+    tdestroy(context->kernels, free_kernel);
 }

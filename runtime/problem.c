@@ -4,28 +4,42 @@
 #include <stdio.h>
 #include <string.h>
 
-static choice_key key_of(const bsk_context *context, const tuning_problem *p)
+/* Sizes that have no column of their own are part of the layout, so they must match exactly. */
+typedef struct {
+    char layout[128];
+} key_text;
+
+static choice_key key_of(const bsk_context *context, const tuning_problem *p, key_text *text)
 {
+    const problem_shape *shape = &p->shape->key;
+    const operation *op = shape->operation;
+    uint64_t hash = shape->formats[0]->format->hash;
+    snprintf(text->layout, sizeof text->layout, "%s", op->layout);
+    if (shape->formats[1]) {
+        hash = 3 * hash + shape->formats[1]->format->hash;
+        snprintf(text->layout, sizeof text->layout, "%s value_cols=%lld group=%lld", op->layout,
+                 (long long)shape->sizes.value_cols, (long long)shape->sizes.group);
+    }
     return (choice_key){
         .device = context->device_key,
         .error_limit = p->space.float_activations ? "float32" : "default",
-        .operation = "matmul",
-        .layout = LAYOUT_NAME,
-        .format_hash = p->shape->format->format->hash,
-        .revision = MATMUL_REVISION,
-        .bucket = token_buckets[p->bucket].first,
+        .operation = op->name,
+        .layout = text->layout,
+        .format_hash = hash,
+        .revision = op->revision,
+        .bucket = op->buckets[p->space.bucket].first,
         .threads = context->params.threads,
-        .rows = p->shape->rows,
-        .cols = p->shape->cols,
+        .rows = shape->sizes.rows,
+        .cols = shape->sizes.cols,
     };
 }
 
 /* A row may come from anywhere: knobs outside the template's space are a miss. */
 static bool take_knobs(tuning_problem *p, const stored_choice *choice)
 {
-    matmul_knobs knobs;
-    memset(&knobs, -1, sizeof knobs);
-    if (!matmul_knobs_parse(choice->knobs, &knobs) || !matmul_knobs_valid(&p->space, &knobs))
+    const knob_table *table = p->shape->key.operation->knobs;
+    knob_set knobs = knobs_unset(table);
+    if (!knobs_parse(table, choice->knobs, &knobs) || !space_holds(&p->space, &knobs))
         return false;
     p->knobs = knobs;
     return true;
@@ -33,13 +47,11 @@ static bool take_knobs(tuning_problem *p, const stored_choice *choice)
 
 tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int bucket, int64_t count)
 {
-    tuning_problem p = {.shape = shape,
-                        .bucket = bucket,
-                        .count = count,
-                        .space = {&shape->format->layout, context->cpu.target, bucket,
-                                  context->params.float_activations}};
-    p.knobs = matmul_default_knobs(&p.space);
-    const choice_key key = key_of(context, &p);
+    tuning_problem p = {
+        .shape = shape, .count = count, .space = shape_space(context, shape, bucket)};
+    p.knobs = shape->key.operation->default_knobs(&p.space);
+    key_text text;
+    const choice_key key = key_of(context, &p, &text);
     choice_key found;
     stored_choice choice;
     if (cache_find_choice(context->cache, &key, &choice) && take_knobs(&p, &choice)) {
@@ -53,28 +65,59 @@ tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int buc
     return p;
 }
 
+int problem_tokens(const tuning_problem *problem)
+{
+    return problem->shape->key.operation->buckets[problem->space.bucket].typical;
+}
+
+static void name_formats(const problem_shape *shape, char *name, size_t size)
+{
+    const format_entry *second = shape->formats[1];
+    if (snprintf(name, size, "%s%s%s", shape->formats[0]->format->name, second ? "/" : "",
+                 second ? second->format->name : "") >= (int)size)
+        name[size - 2] = '~';
+}
+
+void problem_name(const tuning_problem *problem, char name[PROBLEM_NAME])
+{
+    const problem_shape *shape = &problem->shape->key;
+    char formats[2 * FORMAT_MAX_NAME];
+    name_formats(shape, formats, sizeof formats);
+    snprintf(name, PROBLEM_NAME, "%s%s %lldx%lld, %d tokens",
+             shape->operation->kind == BSK_ATTENTION ? "attention " : "", formats,
+             (long long)shape->sizes.rows, (long long)shape->sizes.cols, problem_tokens(problem));
+}
+
+static bsk_status obtain(bsk_context *context, const tuning_problem *problem, kernel_entry **kernel)
+{
+    problem_spec spec;
+    const kernel_request request = space_request(&problem->space, &problem->knobs, &spec);
+    return kernel_obtain(context, &request, WORKER_PATIENCE, kernel);
+}
+
 bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_entry **kernel)
 {
-    const format_entry *format = problem->shape->format;
-    bsk_status status = kernel_obtain(context, format, &problem->knobs, WORKER_PATIENCE, kernel);
+    const operation *op = problem->shape->key.operation;
+    bsk_status status = obtain(context, problem, kernel);
     if (status != BSK_NO_KERNEL)
         return status;
-    char knobs[KNOBS_TEXT], reason[MESSAGE_SIZE];
-    matmul_knobs_print(&problem->knobs, knobs);
+    char what[PROBLEM_NAME], knobs[KNOBS_TEXT], reason[MESSAGE_SIZE];
+    problem_name(problem, what);
+    knobs_print(op->knobs, &problem->knobs, knobs);
     snprintf(reason, sizeof reason, "%s", bsk_last_error());
-    const matmul_knobs fallbacks[] = {matmul_default_knobs(&problem->space),
-                                      matmul_simplest_knobs(&problem->space)};
+    const knob_set fallbacks[] = {op->default_knobs(&problem->space),
+                                  op->simplest_knobs(&problem->space)};
     for (int i = 0; i < 2 && status == BSK_NO_KERNEL; i++) {
-        if (matmul_knobs_equal(&problem->knobs, &fallbacks[i]))
+        if (knobs_equal(&problem->knobs, &fallbacks[i]))
             continue;
         problem->knobs = fallbacks[i];
-        status = kernel_obtain(context, format, &problem->knobs, WORKER_PATIENCE, kernel);
+        status = obtain(context, problem, kernel);
     }
     /* With no effort, this never replaces a stored winner: the failure may be a passing one. */
     problem->record = (stored_choice){0};
     if (!status)
-        context_log(context, BSK_LOG_WARNING, "a plainer kernel replaces %s with %s: %s",
-                    format->format->name, knobs, reason);
+        context_log(context, BSK_LOG_WARNING, "for %s, a plainer kernel replaces %s: %s", what,
+                    knobs, reason);
     return status;
 }
 
@@ -82,7 +125,8 @@ bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_
 static void store_choice(bsk_context *context, tuning_problem *p, const kernel_entry *kernel,
                          bool overwrite)
 {
-    const choice_key key = key_of(context, p);
+    key_text text;
+    const choice_key key = key_of(context, p, &text);
     stored_choice stored;
     tuning_problem other = *p;
     const bool sound =
@@ -90,9 +134,8 @@ static void store_choice(bsk_context *context, tuning_problem *p, const kernel_e
     if (sound && !overwrite && stored.effort >= p->record.effort)
         return;
     p->record.error = kernel->error;
-    matmul_knobs_print(&p->knobs, p->record.knobs);
-    snprintf(p->record.format_name, sizeof p->record.format_name, "%s",
-             p->shape->format->format->name);
+    knobs_print(p->shape->key.operation->knobs, &p->knobs, p->record.knobs);
+    name_formats(&p->shape->key, p->record.format_name, sizeof p->record.format_name);
     cache_store_choice(context->cache, &key, &p->record, overwrite || !sound);
 }
 
@@ -104,40 +147,30 @@ bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool ov
         (status = kernel_adopt(context, kernel)))
         return status;
     store_choice(context, problem, kernel, overwrite);
-    const matmul_kernel bound =
-        matmul_bind(&kernel->module, problem->space.layout, problem->space.target, &problem->knobs);
-    if ((status = workspace_reserve(&context->space, &bound.plan, problem->shape->cols,
-                                    context->params.threads)))
-        return status;
-    problem->shape->kernels[problem->bucket] = bound;
-    problem->settled = true;
-    return BSK_OK;
+    status = shape_choose(context, problem->shape, problem->space.bucket, &problem->knobs, kernel);
+    problem->settled = !status;
+    return status;
 }
 
-bsk_status problem_time(bsk_context *context, const tuning_problem *problem,
-                        const matmul_knobs *knobs, int64_t tokens, double effort, double patience,
-                        worker_reply *reply)
+bsk_status problem_time(bsk_context *context, const tuning_problem *problem, const knob_set *knobs,
+                        int64_t tokens, double effort, double patience, worker_reply *reply)
 {
-    const shape_entry *shape = problem->shape;
-    const worker_request request = {.job = JOB_TIME,
-                                    .knobs = *knobs,
-                                    .rows = shape->rows,
-                                    .cols = shape->cols,
-                                    .tokens = tokens,
-                                    .effort = effort};
+    const worker_request job = {
+        .job = JOB_TIME, .sizes = problem->shape->key.sizes, .tokens = tokens, .effort = effort};
+    problem_spec spec;
+    const kernel_request request = space_request(&problem->space, knobs, &spec);
     kernel_entry *kernel;
-    const bsk_status status = kernel_obtain(context, shape->format, knobs, patience, &kernel);
-    return status ? status
-                  : ask_worker(context, request, shape->format, &kernel->binary, patience, reply);
+    const bsk_status status = kernel_obtain(context, &request, patience, &kernel);
+    return status ? status : ask_worker(context, job, &request, &kernel->binary, patience, reply);
 }
 
 bsk_result problem_result(const tuning_problem *problem, int64_t tokens,
                           const stored_ceilings *ceilings)
 {
-    const shape_entry *shape = problem->shape;
+    const operation *op = problem->shape->key.operation;
     const stored_choice *record = &problem->record;
     bsk_result result = {
-        .shape = {shape->format->format->name, shape->rows, shape->cols, problem->count},
+        .shape = shape_in_public(&problem->shape->key, problem->count),
         .tokens = tokens,
         .seconds = record->seconds,
         .default_seconds = record->default_seconds,
@@ -145,15 +178,12 @@ bsk_result problem_result(const tuning_problem *problem, int64_t tokens,
         .tuned = record->seconds > 0,
         .provisional = record->provisional,
     };
-    matmul_knobs_print(&problem->knobs, result.knobs);
+    knobs_print(op->knobs, &problem->knobs, result.knobs);
     if (ceilings->read_bytes > 0) {
-        const bool floats = problem->knobs.value[KNOB_ACTIVATIONS] == ACTIVATIONS_FLOAT;
-        const double bytes =
-            (double)shape->rows * (double)format_row_bytes(shape->format->format, shape->cols);
-        const double products = (double)shape->rows * (double)shape->cols * (double)tokens;
-        result.ceiling_seconds =
-            fmax(bytes / ceilings->read_bytes,
-                 products / (floats ? ceilings->float_products : ceilings->integer_products));
+        const problem_cost cost = op->cost(&problem->space, &problem->knobs, tokens);
+        result.ceiling_seconds = fmax(
+            cost.bytes / ceilings->read_bytes,
+            cost.products / (cost.integer ? ceilings->integer_products : ceilings->float_products));
     }
     return result;
 }

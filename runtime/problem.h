@@ -10,12 +10,11 @@ typedef enum {
     CHOICE_OWN,
 } choice_source;
 
-typedef struct {
+typedef struct tuning_problem {
     shape_entry *shape;
-    int bucket;
-    int64_t count; /* of matrices with this shape */
-    matmul_problem space;
-    matmul_knobs knobs;
+    int64_t count; /* of its shape in the model */
+    problem_space space;
+    knob_set knobs;
     choice_source source;
     stored_choice record; /* its figures are zero unless the choice is its own */
     bool settled;
@@ -23,6 +22,10 @@ typedef struct {
 
 /* With the best choice that the cache has for it now. */
 tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int bucket, int64_t count);
+/* The count at which its bucket is timed. */
+int problem_tokens(const tuning_problem *problem);
+enum { PROBLEM_NAME = 192 };
+void problem_name(const tuning_problem *problem, char name[PROBLEM_NAME]);
 /* A checked kernel for its knobs. If there is none, the knobs become the default's, then the
  * simplest. */
 bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_entry **kernel);
@@ -30,9 +33,8 @@ bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_
 bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool overwrite);
 
 /* One sample of a kernel's seconds on this problem's shape. `effort` is as in worker_request. */
-bsk_status problem_time(bsk_context *context, const tuning_problem *problem,
-                        const matmul_knobs *knobs, int64_t tokens, double effort, double patience,
-                        worker_reply *reply);
+bsk_status problem_time(bsk_context *context, const tuning_problem *problem, const knob_set *knobs,
+                        int64_t tokens, double effort, double patience, worker_reply *reply);
 
 /* From tuning.db, else measured if `may_measure`, else zeros. */
 bsk_status known_ceilings(bsk_context *context, bool may_measure, stored_ceilings *ceilings);

@@ -1,32 +1,31 @@
 /* What the library and its worker say to each other over a socket. Both are the same build.
  *
- * A request is a worker_request, the format's description, then a binary; a reply is a
+ * A request is a worker_request, its formats' descriptions, its spec, then a binary; a reply is a
  * worker_reply, then a binary. Each request stands alone, so the worker can be replaced at will. */
 #pragma once
 
-#include "runtime/base.h"
-#include "templates/matmul_knobs.h"
+#include "runtime/operation.h"
 
 enum { WORKER_SOCKET = 3, MAX_BINARY = 16 << 20 };
 
+/* A request that brings no binary has one compiled first, which comes back with the reply. */
 typedef enum {
-    JOB_COMPILER, /* compile something, and name the compiler in `message` */
-    JOB_CEILINGS,
-    JOB_PACKER, /* check the binary, or compile one, check it and send it */
-    JOB_MATMUL, /* the same */
-    JOB_TIME,   /* one sample of the binary's speed */
+    JOB_COMPILE, /* no more than that; `message` names the compiler */
+    JOB_CHECK,
+    JOB_TIME, /* one sample */
 } worker_job;
 
 typedef struct {
     char build[sizeof build_id];
-    char target[32];
+    char target[32], operation[32];
     worker_job job;
     int threads;
     int64_t cache_bytes; /* the last level's, which weights must not stay in */
-    matmul_knobs knobs;
-    int64_t rows, cols, tokens;
-    double effort; /* JOB_TIME: the most multiply-adds to time, for each thread */
-    size_t text_size, binary_size;
+    knob_set knobs;
+    problem_sizes sizes; /* JOB_TIME, as are the next two */
+    int64_t tokens;
+    double effort; /* the most multiply-adds to time, for each thread */
+    size_t text_sizes[MAX_FORMATS], spec_size, binary_size;
 } worker_request;
 
 typedef struct {

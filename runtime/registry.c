@@ -1,4 +1,4 @@
-/* The formats and shapes that a context has met. */
+/* The formats that a context has met. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,40 +70,8 @@ bsk_status bsk_format_describe(bsk_context *context, const char *format, bsk_for
     return context_leave(context, status);
 }
 
-bsk_status find_shape(bsk_context *context, const bsk_shape *shape, shape_entry **entry)
-{
-    const format_entry *format;
-    const bsk_status status = find_format(context, shape->format, &format);
-    if (status)
-        return status;
-    if (shape->rows < 1 || shape->rows > BSK_MAX_ROWS || shape->cols < 1 ||
-        shape->cols > BSK_MAX_COLS)
-        return FAIL(BSK_INVALID,
-                    "a matrix of %lldx%lld: it may have 1 to %lld rows and 1 to %lld columns",
-                    (long long)shape->rows, (long long)shape->cols, (long long)BSK_MAX_ROWS,
-                    (long long)BSK_MAX_COLS);
-    if (shape->cols % format->format->elements)
-        return FAIL(BSK_INVALID,
-                    "%lld columns are not a whole number of %s blocks, which have %d elements",
-                    (long long)shape->cols, format->format->name, format->format->elements);
-    for (*entry = context->shapes; *entry; *entry = (*entry)->next)
-        if ((*entry)->format == format && (*entry)->rows == shape->rows &&
-            (*entry)->cols == shape->cols)
-            return BSK_OK;
-    if (!(*entry = malloc(sizeof **entry)))
-        return OUT_OF_MEMORY();
-    **entry = (shape_entry){
-        .next = context->shapes, .format = format, .rows = shape->rows, .cols = shape->cols};
-    context->shapes = *entry;
-    return BSK_OK;
-}
-
 void free_registry(bsk_context *context)
 {
-    for (shape_entry *shape = context->shapes, *next; shape; shape = next) {
-        next = shape->next;
-        free(shape);
-    }
     for (format_entry *format = context->formats, *next; format; format = next) {
         next = format->next;
         format_free(format->format);

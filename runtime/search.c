@@ -16,24 +16,27 @@ static const double grace = 0.9, longest_candidate = 15;
 typedef struct {
     tuning_run *run;
     const tuning_problem *problem;
-    int values[KNOB_COUNT][MAX_KNOB_VALUES];
+    int values[MAX_KNOBS][MAX_KNOB_VALUES];
     double deadline, effort;
-    matmul_knobs runners[TUNER_MAX_RUNNERS]; /* the first is the default */
+    knob_set runners[TUNER_MAX_RUNNERS]; /* the first is the default */
     int samples, preempted;
 } searcher;
 
 bool run_goes_on(tuning_run *run, const tuning_problem *problem)
 {
     if (!run->cancelled && run->params->progress) {
-        char what[128];
-        snprintf(what, sizeof what, "%s %lldx%lld, %d tokens", problem->shape->format->format->name,
-                 (long long)problem->shape->rows, (long long)problem->shape->cols,
-                 token_buckets[problem->bucket].typical);
+        char what[PROBLEM_NAME];
+        problem_name(problem, what);
         const double done =
             run->budget > 0 ? fmin(1, (seconds_now() - run->start) / run->budget) : 1;
         run->cancelled = !run->params->progress(run->params->user, done, what);
     }
     return !run->cancelled;
+}
+
+static const knob_table *table_of(const searcher *s)
+{
+    return s->problem->shape->key.operation->knobs;
 }
 
 static bool time_is_up(void *user)
@@ -49,9 +52,8 @@ static double sample_runner(void *user, int runner)
     worker_reply reply;
     if (left <= 0 || !run_goes_on(s->run, s->problem))
         return HUGE_VAL;
-    if (problem_time(s->run->context, s->problem, &s->runners[runner],
-                     token_buckets[s->problem->bucket].typical, s->effort,
-                     fmin(left, longest_candidate), &reply)) {
+    if (problem_time(s->run->context, s->problem, &s->runners[runner], problem_tokens(s->problem),
+                     s->effort, fmin(left, longest_candidate), &reply)) {
         context_log(s->run->context, BSK_LOG_INFO, "a candidate is dropped: %s", bsk_last_error());
         return HUGE_VAL;
     }
@@ -60,18 +62,19 @@ static double sample_runner(void *user, int runner)
     return reply.seconds;
 }
 
-static matmul_knobs knobs_at(const searcher *s, const tuner_point *point)
+static knob_set knobs_at(const searcher *s, const tuner_point *point)
 {
-    matmul_knobs knobs;
-    for (int knob = 0; knob < KNOB_COUNT; knob++)
+    knob_set knobs = {0};
+    for (int knob = 0; knob < table_of(s)->count; knob++)
         knobs.value[knob] = s->values[knob][point->at[knob]];
     return knobs;
 }
 
-static tuner_point point_of(const searcher *s, const matmul_knobs *knobs)
+/* The knobs must be valid. */
+static tuner_point point_of(const searcher *s, const knob_set *knobs)
 {
     tuner_point point = {0};
-    for (int knob = 0; knob < KNOB_COUNT; knob++)
+    for (int knob = 0; knob < table_of(s)->count; knob++)
         while (s->values[knob][point.at[knob]] != knobs->value[knob])
             point.at[knob]++;
     return point;
@@ -80,8 +83,8 @@ static tuner_point point_of(const searcher *s, const matmul_knobs *knobs)
 static bool is_valid(void *user, const tuner_point *point)
 {
     const searcher *s = user;
-    const matmul_knobs knobs = knobs_at(s, point);
-    return matmul_knobs_valid(&s->problem->space, &knobs);
+    const knob_set knobs = knobs_at(s, point);
+    return space_holds(&s->problem->space, &knobs);
 }
 
 /* A candidate's cost is its time over the default's, taken turn about, because a machine's speed
@@ -90,59 +93,63 @@ static double measure_point(void *user, const tuner_point *point)
 {
     searcher *s = user;
     s->runners[1] = knobs_at(s, point);
-    if (matmul_knobs_equal(&s->runners[0], &s->runners[1]))
+    if (knobs_equal(&s->runners[0], &s->runners[1]))
         return 1;
     if (!isfinite(sample_runner(s, 1))) /* compiles and checks it, outside the race */
         return HUGE_VAL;
     const tuner_outcome outcome =
         tuner_run_race(&(tuner_race){2, SEARCH_ROUNDS, SEARCH_ROUNDS, sample_runner, NULL, s});
     s->run->context->measured++;
-    char knobs[KNOBS_TEXT];
-    matmul_knobs_print(&s->runners[1], knobs);
-    context_log(s->run->context, BSK_LOG_DEBUG,
-                "%s, %d tokens: %s takes %.3f of the default's time",
-                s->problem->shape->format->format->name, token_buckets[s->problem->bucket].typical,
+    char what[PROBLEM_NAME], knobs[KNOBS_TEXT];
+    problem_name(s->problem, what);
+    knobs_print(table_of(s), &s->runners[1], knobs);
+    context_log(s->run->context, BSK_LOG_DEBUG, "%s: %s takes %.3f of the default's time", what,
                 knobs, outcome.ratio[1]);
     return outcome.ratio[1] > 0 ? outcome.ratio[1] : HUGE_VAL;
 }
 
-static int find_finalists(searcher *s, matmul_knobs *finalists)
+static int find_finalists(searcher *s, knob_set *finalists)
 {
-    tuner_space space = {.knobs = KNOB_COUNT,
+    tuner_space space = {.knobs = table_of(s)->count,
                          .valid = is_valid,
                          .measure = measure_point,
                          .stop = time_is_up,
                          .user = s};
-    for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++)
-        space.sizes[knob] = matmul_knob_values(&s->problem->space, knob, s->values[knob]);
-    matmul_knobs starts[SEED_COUNT];
-    matmul_seed_knobs(&s->problem->space, starts);
-    tuner_point seeds[SEED_COUNT + 1] = {[SEED_COUNT] = point_of(s, &s->problem->knobs)};
-    for (int i = 0; i < SEED_COUNT; i++)
-        seeds[i] = point_of(s, &starts[i]);
-    tuner_point best[FINALISTS];
-    const int count = tuner_search(&space, seeds, SEED_COUNT + 1, best, FINALISTS);
+    const problem_space *problem = &s->problem->space;
+    for (int knob = 0; knob < space.knobs; knob++)
+        space.sizes[knob] = space_values(problem, knob, s->values[knob]);
+    const operation *op = problem->shape->operation;
+    knob_set starts[MAX_SEEDS + 2] = {s->runners[0]};
+    int start_count = 1 + (op->seeds ? op->seeds(problem, starts + 1) : 0), seed_count = 0;
+    starts[start_count++] = s->problem->knobs;
+    tuner_point seeds[MAX_SEEDS + 2], best[FINALISTS];
+    for (int i = 0; i < start_count; i++)
+        if (space_holds(problem, &starts[i]))
+            seeds[seed_count++] = point_of(s, &starts[i]);
+    const int count = tuner_search(&space, seeds, seed_count, best, FINALISTS);
     for (int i = 0; i < count; i++)
         finalists[i] = knobs_at(s, &best[i]);
     return count;
 }
 
-static int add_runner(searcher *s, int count, const matmul_knobs *knobs)
+static int add_runner(searcher *s, int count, const knob_set *knobs)
 {
     for (int i = 0; i < count; i++)
-        if (matmul_knobs_equal(&s->runners[i], knobs))
+        if (knobs_equal(&s->runners[i], knobs))
             return count;
     s->runners[count] = *knobs;
     return count + 1;
 }
 
 /* The finalists and the problem's present choice challenge the default, on the problem's shape. */
-static bsk_status hold_finals(searcher *s, tuning_problem *problem, const matmul_knobs *finalists,
+static bsk_status hold_finals(searcher *s, tuning_problem *problem, const knob_set *finalists,
                               int count)
 {
+    s->runners[0] = problem->shape->key.operation->default_knobs(&problem->space);
     int runners = add_runner(s, 1, &problem->knobs);
     for (int i = 0; i < count; i++)
-        runners = add_runner(s, runners, &finalists[i]);
+        if (space_holds(&problem->space, &finalists[i]))
+            runners = add_runner(s, runners, &finalists[i]);
     s->problem = problem;
     s->effort = final_effort;
     s->samples = s->preempted = 0;
@@ -163,14 +170,15 @@ static bsk_status hold_finals(searcher *s, tuning_problem *problem, const matmul
 
 bsk_status search_group(tuning_run *run, tuning_problem **problems, int count, double deadline)
 {
-    searcher s = {.run = run,
-                  .problem = problems[0],
-                  .effort = search_effort,
-                  .runners = {matmul_default_knobs(&problems[0]->space)}};
+    searcher s = {
+        .run = run,
+        .problem = problems[0],
+        .effort = search_effort,
+        .runners = {problems[0]->shape->key.operation->default_knobs(&problems[0]->space)}};
     s.deadline = deadline - share_for_finals * (deadline - seconds_now());
     if (!isfinite(sample_runner(&s, 0)))
         return BSK_OK; /* with no default to measure against, the caller's fallback decides */
-    matmul_knobs finalists[FINALISTS];
+    knob_set finalists[FINALISTS];
     const int found = find_finalists(&s, finalists);
     bsk_status status = BSK_OK;
     for (int i = 0;

@@ -1,4 +1,4 @@
-/* Searching the knobs for problems that share a format and a bucket. */
+/* Searching the knobs for problems that share an operation, formats and a bucket. */
 #pragma once
 
 #include "runtime/problem.h"

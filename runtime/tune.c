@@ -19,7 +19,7 @@ typedef struct {
     int count, open_count;
 } problem_list;
 
-/* The open problems of one format and bucket. */
+/* The open problems of one family of shapes and one bucket. */
 typedef struct {
     tuning_problem **members;
     int count;
@@ -28,31 +28,34 @@ typedef struct {
 
 static bsk_status list_allocate(problem_list *list, size_t shapes)
 {
-    *list = (problem_list){.problems = calloc(shapes * BUCKET_COUNT + 1, sizeof(tuning_problem)),
-                           .open = calloc(shapes * BUCKET_COUNT + 1, sizeof(tuning_problem *))};
+    *list = (problem_list){.problems = calloc(shapes * MAX_BUCKETS + 1, sizeof(tuning_problem)),
+                           .open = calloc(shapes * MAX_BUCKETS + 1, sizeof(tuning_problem *))};
     return list->problems && list->open ? BSK_OK : OUT_OF_MEMORY();
 }
 
 static void list_free(problem_list *list)
 {
+    for (int i = 0; i < list->count; i++)
+        list->problems[i].shape->listed = NULL;
     free(list->problems);
     free(list->open);
 }
 
 static void list_add(bsk_context *context, problem_list *list, shape_entry *shape, int64_t count)
 {
-    bool known = false;
-    for (tuning_problem *p = list->problems; p < list->problems + list->count; p++) {
-        known |= p->shape == shape;
-        p->count += p->shape == shape ? count : 0;
+    const int buckets = shape->key.operation->bucket_count;
+    if (!shape->listed) {
+        shape->listed = &list->problems[list->count];
+        for (int bucket = 0; bucket < buckets; bucket++)
+            list->problems[list->count++] = problem_look_up(context, shape, bucket, 0);
     }
-    for (int bucket = 0; bucket < BUCKET_COUNT && !known; bucket++)
-        list->problems[list->count++] = problem_look_up(context, shape, bucket, count);
+    for (int bucket = 0; bucket < buckets; bucket++)
+        shape->listed[bucket].count += count;
 }
 
 static double weight_of(const tuning_problem *p)
 {
-    return (double)p->count * (double)p->shape->rows * (double)p->shape->cols;
+    return (double)p->count * p->shape->key.operation->cost(&p->space, &p->knobs, 1).products;
 }
 
 static int compare(double x, double y)
@@ -62,8 +65,8 @@ static int compare(double x, double y)
 
 static int compare_groups(const tuning_problem *x, const tuning_problem *y)
 {
-    const uint64_t first = x->shape->format->format->hash, second = y->shape->format->format->hash;
-    return first != second ? (first < second ? -1 : 1) : x->bucket - y->bucket;
+    const int order = compare_families(&x->shape->key, &y->shape->key);
+    return order ? order : x->space.bucket - y->space.bucket;
 }
 
 static int by_group_then_weight(const void *x, const void *y)
@@ -79,8 +82,7 @@ static int by_claim(const void *x, const void *y)
     return compare(((const problem_group *)y)->claim, ((const problem_group *)x)->claim);
 }
 
-/* Gains from searching flatten out, so claims grow with the root of the work. Generation and
- * prompts, the first and the last bucket, are where most time goes. */
+/* Gains from searching flatten out, so claims grow with the root of the work. */
 static int form_groups(problem_list *list, problem_group *groups)
 {
     qsort(list->open, (size_t)list->open_count, sizeof(tuning_problem *), by_group_then_weight);
@@ -88,13 +90,12 @@ static int form_groups(problem_list *list, problem_group *groups)
     for (int i = 0; i < list->open_count; i++) {
         if (i == 0 || compare_groups(list->open[i - 1], list->open[i]))
             groups[count++] = (problem_group){.members = &list->open[i]};
-        const int bucket = list->open[i]->bucket;
+        const tuning_problem *p = list->open[i];
         problem_group *group = &groups[count - 1];
         group->count++;
         group->claim =
-            hypot(group->claim, sqrt(weight_of(list->open[i]) * (bucket == BUCKET_COUNT - 1 ? 4
-                                                                 : bucket == 0              ? 1.5
-                                                                                            : 1)));
+            hypot(group->claim,
+                  sqrt(weight_of(p) * p->shape->key.operation->buckets[p->space.bucket].claim));
     }
     qsort(groups, (size_t)count, sizeof *groups, by_claim);
     return count;
@@ -130,7 +131,7 @@ static bsk_status settle_the_rest(tuning_run *run, problem_list *list, double ef
         if (p->settled || !run_goes_on(run, p))
             continue;
         if (p->source != CHOICE_OWN)
-            *p = problem_look_up(run->context, p->shape, p->bucket, p->count);
+            *p = problem_look_up(run->context, p->shape, p->space.bucket, p->count);
         p->record.effort = fmax(p->record.effort, effort);
         status = problem_settle(run->context, p, false);
     }
@@ -144,13 +145,13 @@ static bsk_status settle_the_rest(tuning_run *run, problem_list *list, double ef
 bsk_status prepare_shapes(bsk_context *context)
 {
     size_t shapes = 0;
-    for (const shape_entry *shape = context->shapes; shape; shape = shape->next)
+    for (const shape_entry *shape = context->pending; shape; shape = shape->next_pending)
         shapes++;
     problem_list list;
     bsk_status status = list_allocate(&list, shapes);
-    for (shape_entry *shape = context->shapes; shape && !status; shape = shape->next)
-        if (shape->live_weights && !shape->ready)
-            list_add(context, &list, shape, shape->live_weights);
+    for (shape_entry *shape = context->pending; shape && !status; shape = shape->next_pending)
+        if (shape->users && !shape->ready)
+            list_add(context, &list, shape, shape->users);
     for (int i = 0; i < list.count && context->budget_left > 0; i++)
         if (list.problems[i].source < CHOICE_OTHER_THREADS &&
             weight_of(&list.problems[i]) >= fewest_weights)
@@ -167,6 +168,8 @@ bsk_status prepare_shapes(bsk_context *context)
     }
     if (!status)
         status = settle_the_rest(&run, &list, 0);
+    if (!status)
+        clear_pending(context);
     list_free(&list);
     return status;
 }
@@ -195,8 +198,8 @@ static bsk_status tune(tuning_run *run, problem_list *list)
     bsk_status status = BSK_OK;
     for (tuning_problem *p = list->problems; p < list->problems + list->count && !status; p++) {
         kernel_entry *packer;
-        if (run_goes_on(run, p))
-            status = packer_ready(run->context, p->shape->format, &packer);
+        if (run_goes_on(run, p) && p->shape->key.operation->packer)
+            status = packer_ready(run->context, &p->shape->key, &packer);
         if (run->budget > 0 && (run->params->force || p->record.effort < run->effort))
             list->open[list->open_count++] = p;
     }
@@ -208,7 +211,7 @@ static bsk_status tune(tuning_run *run, problem_list *list)
     if (!status)
         status = settle_the_rest(run, list, run->effort);
     for (const tuning_problem *p = list->problems; p < list->problems + list->count; p++) {
-        const bsk_result result = problem_result(p, token_buckets[p->bucket].typical, &ceilings);
+        const bsk_result result = problem_result(p, problem_tokens(p), &ceilings);
         if (p->settled && run->params->result)
             run->params->result(run->params->user, &result);
     }

@@ -2,5 +2,5 @@
 
 #include "runtime/context.h"
 
-/* Readies every shape that has weights, searching within what is left of the context's budget. */
+/* Readies every shape that is in use, searching within what is left of the context's budget. */
 bsk_status prepare_shapes(bsk_context *context);

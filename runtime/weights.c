@@ -14,12 +14,13 @@ struct bsk_weights {
 
 static bsk_status check_size(const shape_entry *shape, size_t size)
 {
-    const weight_format *format = shape->format->format;
-    const size_t expected = (size_t)(shape->rows * format_row_bytes(format, shape->cols));
+    const weight_format *format = shape->key.formats[0]->format;
+    const problem_sizes *sizes = &shape->key.sizes;
+    const size_t expected = (size_t)(sizes->rows * format_row_bytes(format, sizes->cols));
     if (size == expected)
         return BSK_OK;
-    return FAIL(BSK_INVALID, "%lldx%lld in %s takes %zu bytes, not %zu", (long long)shape->rows,
-                (long long)shape->cols, format->name, expected, size);
+    return FAIL(BSK_INVALID, "%lldx%lld in %s takes %zu bytes, not %zu", (long long)sizes->rows,
+                (long long)sizes->cols, format->name, expected, size);
 }
 
 static bsk_status pack_weights(bsk_weights *w, const bsk_shape *shape, const void *bytes,
@@ -29,16 +30,17 @@ static bsk_status pack_weights(bsk_weights *w, const bsk_shape *shape, const voi
     kernel_entry *packer;
     bsk_status status;
     if ((status = find_shape(context, shape, &w->shape)) || (status = check_size(w->shape, size)) ||
-        (status = packer_ready(context, w->shape->format, &packer)))
+        (status = packer_ready(context, &w->shape->key, &packer)))
         return status;
     w->packer = &packer->module;
-    w->matrix = (packed_matrix){&w->shape->format->layout, context->cpu.target->vector_bytes / 4,
-                                shape->rows, shape->cols, NULL};
+    w->matrix =
+        (packed_matrix){&w->shape->key.formats[0]->layout, context->cpu.target->vector_bytes / 4,
+                        shape->rows, shape->cols, NULL};
     if ((status = heap_allocate(&context->heap, matrix_bytes(&w->matrix), &w->memory)))
         return status;
     w->matrix.bytes = w->memory.bytes;
     launch_pack(context->pool, w->packer, &w->matrix, bytes);
-    w->shape->live_weights++;
+    shape_use(context, w->shape, 1);
     return BSK_OK;
 }
 
@@ -78,7 +80,7 @@ void bsk_weights_destroy(bsk_weights *weights)
     if (!weights)
         return;
     context_enter(weights->context);
-    weights->shape->live_weights--;
+    shape_use(weights->context, weights->shape, -1);
     heap_free(&weights->context->heap, &weights->memory);
     context_leave(weights->context, BSK_OK);
     free(weights);
@@ -128,8 +130,8 @@ bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *input, in
         return status;
     context_enter(context);
     if (weights->shape->ready || !(status = prepare_shapes(context)))
-        launch_matmul(context->pool, &context->space, &weights->shape->kernels[bucket_of(tokens)],
-                      &call);
+        launch_matmul(context->pool, &context->space,
+                      shape_choice_for(weights->shape, tokens)->bound, &call);
     return context_leave(context, status);
 }
 

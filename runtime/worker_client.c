@@ -14,6 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "runtime/context.h"
+
 enum { COMPILES_A_PROCESS = 100 }; /* libgccjit keeps about a megabyte of each */
 enum { NOT_LOADED = 127 };         /* the dynamic loader's exit status */
 
@@ -131,7 +133,25 @@ static bool receive_binary(const worker_client *worker, size_t size, kernel_bina
     return true;
 }
 
-bsk_status worker_call(worker_client *worker, worker_request request, const char *format_text,
+static bool send_request(const worker_client *worker, worker_request *request,
+                         const kernel_request *kernel, const kernel_binary *binary, double deadline)
+{
+    memcpy(request->build, build_id, sizeof request->build);
+    snprintf(request->operation, sizeof request->operation, "%s", kernel->operation->name);
+    request->knobs = kernel->knobs;
+    for (int i = 0; i < MAX_FORMATS && kernel->formats[i]; i++)
+        request->text_sizes[i] = strlen(kernel->formats[i]->text);
+    request->spec_size = kernel->spec_size;
+    request->binary_size = binary->size;
+    bool sent = socket_send(worker->socket, request, sizeof *request, deadline);
+    for (int i = 0; sent && i < MAX_FORMATS && kernel->formats[i]; i++)
+        sent =
+            socket_send(worker->socket, kernel->formats[i]->text, request->text_sizes[i], deadline);
+    return sent && socket_send(worker->socket, kernel->spec, kernel->spec_size, deadline) &&
+           socket_send(worker->socket, binary->bytes, binary->size, deadline);
+}
+
+bsk_status worker_call(worker_client *worker, worker_request request, const kernel_request *kernel,
                        kernel_binary *binary, double patience, worker_reply *reply)
 {
     *reply = (worker_reply){0};
@@ -140,14 +160,9 @@ bsk_status worker_call(worker_client *worker, worker_request request, const char
     const bsk_status status = worker->process ? BSK_OK : start(worker);
     if (status)
         return status;
-    memcpy(request.build, build_id, sizeof request.build);
-    request.text_size = strlen(format_text);
-    request.binary_size = binary->size;
     worker->compiles += !binary->size;
     const double deadline = seconds_now() + patience;
-    if (!socket_send(worker->socket, &request, sizeof request, deadline) ||
-        !socket_send(worker->socket, format_text, request.text_size, deadline) ||
-        !socket_send(worker->socket, binary->bytes, binary->size, deadline) ||
+    if (!send_request(worker, &request, kernel, binary, deadline) ||
         !socket_receive(worker->socket, reply, sizeof *reply, deadline) ||
         (reply->binary_size && !receive_binary(worker, reply->binary_size, binary, deadline)))
         return explain_silence(worker, deadline, patience);

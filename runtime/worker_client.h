@@ -17,6 +17,6 @@ typedef struct {
 
 /* Starts the worker if need be. One that faults or takes over `patience` seconds is killed, and
  * the call fails. An empty `binary` receives what the worker compiled. */
-bsk_status worker_call(worker_client *worker, worker_request request, const char *format_text,
+bsk_status worker_call(worker_client *worker, worker_request request, const kernel_request *kernel,
                        kernel_binary *binary, double patience, worker_reply *reply);
 void worker_stop(worker_client *worker);

@@ -1,18 +1,11 @@
 #include "templates/matmul_knobs.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* Generation and prompts, the first and the last, are where most time goes. */
+const token_bucket token_buckets[BUCKET_COUNT] = {{1, 1, 1.5}, {2, 4, 1}, {7, 16, 1}, {48, 256, 4}};
 
-const token_bucket token_buckets[BUCKET_COUNT] = {{1, 1}, {2, 4}, {7, 16}, {48, 256}};
+enum { END = KNOB_END };
 
-enum { END = -1 };
-
-static const struct {
-    const char *name;
-    const char *labels[4];                         /* for values that are not numbers */
-    int values[BUCKET_COUNT][MAX_KNOB_VALUES + 1]; /* a list that is left out repeats the last */
-} knob_table[KNOB_COUNT] = {
+static const knob_row knob_rows[KNOB_COUNT] = {
     [KNOB_ACTIVATIONS] = {"activations", {"float32", "int8", "int8-block"}, {{0, 1, 2, END}}},
     [KNOB_UNPACK] = {"unpack", {"unrolled", "loop", "slice"}, {{0, 1, 2, END}, {0}, {1, 2, END}}},
     [KNOB_PANELS] = {"panels", {0}, {{1, 2, 3, 4, END}}},
@@ -24,13 +17,11 @@ static const struct {
     [KNOB_ROW_TILES] = {"row_tiles", {0}, {{1, END}, {0}, {1, 4, END}, {1, 2, 4, 8, 16, END}}},
     [KNOB_TOKEN_BLOCK] = {"token_block", {0}, {{48, END}, {0}, {0}, {48, 96, 144, 264, 528, END}}},
 };
+const knob_table matmul_knob_table = {knob_rows, KNOB_COUNT};
 
 int bucket_of(int64_t tokens)
 {
-    int bucket = BUCKET_COUNT - 1;
-    while (bucket > 0 && tokens < token_buckets[bucket].first)
-        bucket--;
-    return bucket;
+    return bucket_among(token_buckets, BUCKET_COUNT, tokens);
 }
 
 /* With one activation scale a block, the whole block's sum stays in 32-bit integers. */
@@ -43,8 +34,9 @@ static bool sums_whole_blocks(const packed_layout *layout)
            t->largest_integer_scale <= INT16_MAX && largest_sum <= INT32_MAX;
 }
 
-static bool suits(const matmul_problem *problem, matmul_knob knob, int value)
+static bool suits(const void *subject, int knob, int value)
 {
+    const matmul_problem *problem = subject;
     const packed_layout *layout = problem->layout;
     if (knob == KNOB_DEPTH)
         return value >= layout->elements;
@@ -59,24 +51,19 @@ static bool suits(const matmul_problem *problem, matmul_knob knob, int value)
     return value != ACTIVATIONS_INT8_BLOCK || sums_whole_blocks(layout);
 }
 
-int matmul_knob_values(const matmul_problem *problem, matmul_knob knob, int values[MAX_KNOB_VALUES])
+bool matmul_knob_suits(const matmul_problem *problem, int knob, int value)
 {
-    int bucket = problem->bucket, count = 0;
-    while (!knob_table[knob].values[bucket][1])
-        bucket--;
-    for (const int *value = knob_table[knob].values[bucket]; *value != END; value++)
-        if (suits(problem, knob, *value))
-            values[count++] = *value;
-    return count;
+    return suits(problem, knob, value);
 }
 
-static bool is_offered(const matmul_problem *problem, matmul_knob knob, int value)
+static knob_offer offer_of(const matmul_problem *problem)
 {
-    int values[MAX_KNOB_VALUES];
-    for (int i = matmul_knob_values(problem, knob, values); i-- > 0;)
-        if (values[i] == value)
-            return true;
-    return false;
+    return (knob_offer){&matmul_knob_table, problem->bucket, suits, problem};
+}
+
+int matmul_knob_values(const matmul_problem *problem, matmul_knob knob, int values[MAX_KNOB_VALUES])
+{
+    return knob_values(offer_of(problem), (int)knob, values);
 }
 
 /* Float sums read their weights as floats, so integer codes have to be unpacked for them. */
@@ -88,9 +75,8 @@ static bool must_unpack(const matmul_problem *problem, int activations)
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs)
 {
     const int *v = knobs->value;
-    for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++)
-        if (!is_offered(problem, knob, v[knob]))
-            return false;
+    if (!knobs_are_offered(offer_of(problem), knobs))
+        return false;
     /* A register for each sum and each panel's weights, and one for the activations. */
     if (v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + 1 > problem->target->registers)
         return false;
@@ -150,8 +136,8 @@ void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_CO
     others[2].bucket = (int)max_i64(problem->bucket - 1, 0);
     for (int i = 1; i < SEED_COUNT; i++) {
         seeds[i] = matmul_default_knobs(&others[i - 1]);
-        for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++)
-            if (!is_offered(problem, knob, seeds[i].value[knob]))
+        for (int knob = 0; knob < KNOB_COUNT; knob++)
+            if (!knob_is_offered(offer_of(problem), knob, seeds[i].value[knob]))
                 seeds[i].value[knob] = own.value[knob];
     }
 }
@@ -162,53 +148,10 @@ matmul_knobs matmul_simplest_knobs(const matmul_problem *problem)
                       (matmul_knobs){{ACTIVATIONS_FLOAT, UNPACK_TO_SLICE, 1, 1, 256, 0, 1, 48}});
 }
 
-bool matmul_knobs_equal(const matmul_knobs *x, const matmul_knobs *y)
-{
-    return memcmp(x, y, sizeof *x) == 0;
-}
-
 matmul_knobs matmul_code_knobs(const matmul_knobs *knobs)
 {
     matmul_knobs code = *knobs;
     code.value[KNOB_PREFETCH] = code.value[KNOB_PREFETCH] > 0;
     code.value[KNOB_ROW_TILES] = code.value[KNOB_TOKEN_BLOCK] = 0;
     return code;
-}
-
-void matmul_knobs_print(const matmul_knobs *knobs, char text[KNOBS_TEXT])
-{
-    size_t used = 0;
-    for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++) {
-        char number[16];
-        snprintf(number, sizeof number, "%d", knobs->value[knob]);
-        const char *value =
-            knob_table[knob].labels[0] ? knob_table[knob].labels[knobs->value[knob]] : number;
-        used += (size_t)snprintf(text + used, KNOBS_TEXT - used, "%s%s=%s", knob ? " " : "",
-                                 knob_table[knob].name, value);
-    }
-}
-
-static bool parse_value(matmul_knob knob, const char *text, int *value)
-{
-    const char *const *labels = knob_table[knob].labels;
-    for (*value = 0; labels[*value]; ++*value)
-        if (strcmp(labels[*value], text) == 0)
-            return true;
-    char *rest;
-    const long number = strtol(text, &rest, 10);
-    *value = (int)number;
-    return !labels[0] && !*rest && number == *value;
-}
-
-bool matmul_knobs_parse(const char *text, matmul_knobs *knobs)
-{
-    char name[32], value[32];
-    for (int used; sscanf(text, " %31[^= ]=%31s%n", name, value, &used) == 2; text += used) {
-        matmul_knob knob = 0;
-        while (knob < KNOB_COUNT && strcmp(knob_table[knob].name, name) != 0)
-            knob++;
-        if (knob == KNOB_COUNT || !parse_value(knob, value, &knobs->value[knob]))
-            return false;
-    }
-    return !text[strspn(text, " ")];
 }

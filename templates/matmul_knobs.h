@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/target.h"
+#include "templates/knobs.h"
 #include "templates/layout.h"
 
 /* Raise this when the same knobs stop meaning the same speed: stored choices are keyed by it. */
@@ -30,17 +31,11 @@ enum {
     UNPACK_IN_LOOP,  /* weights are decoded in registers, for each tile of tokens */
     UNPACK_TO_SLICE, /* once, into scratch memory */
 };
-enum { MAX_PANELS = 4, MAX_TILE_TOKENS = 8, MAX_KNOB_VALUES = 8, KNOBS_TEXT = 160 };
+enum { MAX_PANELS = 4, MAX_TILE_TOKENS = 8 };
 
-typedef struct {
-    int value[KNOB_COUNT];
-} matmul_knobs;
+typedef knob_set matmul_knobs;
+extern const knob_table matmul_knob_table;
 
-/* Token counts that share a kernel. Any kernel is right at any count. */
-typedef struct {
-    int first;   /* the bucket runs up to the next one's first */
-    int typical; /* the count at which it is timed */
-} token_bucket;
 enum { BUCKET_COUNT = 4 };
 extern const token_bucket token_buckets[BUCKET_COUNT];
 int bucket_of(int64_t tokens);
@@ -52,6 +47,7 @@ typedef struct {
     bool float_activations; /* only: the app allows no quantizing */
 } matmul_problem;
 
+bool matmul_knob_suits(const matmul_problem *problem, int knob, int value);
 /* The values of a knob that are worth trying, in order. Returns their count. */
 int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,
                        int values[MAX_KNOB_VALUES]);
@@ -65,14 +61,8 @@ enum { SEED_COUNT = 4 };
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT]);
 /* The plainest kernel, for when the default fails its check. */
 matmul_knobs matmul_simplest_knobs(const matmul_problem *problem);
-bool matmul_knobs_equal(const matmul_knobs *x, const matmul_knobs *y);
 /* The same for all knobs that compile to the same code. */
 matmul_knobs matmul_code_knobs(const matmul_knobs *knobs);
-
-/* As "activations=int8 unpack=loop panels=2 ...". */
-void matmul_knobs_print(const matmul_knobs *knobs, char text[KNOBS_TEXT]);
-/* Overwrites the knobs that the text names. False on an unknown name or a malformed value. */
-bool matmul_knobs_parse(const char *text, matmul_knobs *knobs);
 
 /* Elements that share one activation scale in the default rounding model. */
 static inline int model_activation_block(const packed_layout *layout)

@@ -27,7 +27,7 @@ static void print_format(const packed_layout *layout, const jit_target *target, 
         const matmul_knobs knobs = matmul_default_knobs(&(matmul_problem){layout, target, bucket});
         const matmul_plan plan = matmul_make_plan(layout, target, &knobs);
         char text[KNOBS_TEXT];
-        matmul_knobs_print(&knobs, text);
+        knobs_print(&matmul_knob_table, &knobs, text);
         ir_init(&b, target);
         matmul_build(&b, &plan);
         print_hash(&b, layout->traits.format->name, text);

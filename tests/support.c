@@ -224,7 +224,7 @@ code_module load_packer(const packed_layout *layout, const jit_target *target)
 
 matmul_knobs random_knobs(const matmul_problem *problem)
 {
-    matmul_knobs knobs;
+    matmul_knobs knobs = {0};
     do {
         for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++) {
             int values[MAX_KNOB_VALUES];

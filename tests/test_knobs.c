@@ -20,7 +20,7 @@ static void check_fallbacks(const matmul_problem *problem)
                                       matmul_simplest_knobs(problem)};
     for (int i = 0; i < COUNT(fallbacks); i++) {
         char text[KNOBS_TEXT];
-        matmul_knobs_print(&fallbacks[i], text);
+        knobs_print(&matmul_knob_table, &fallbacks[i], text);
         EXPECT(matmul_knobs_valid(problem, &fallbacks[i]), "%s on %s, bucket %d: %s is not valid",
                problem->layout->traits.format->name, problem->target->name, problem->bucket, text);
     }
@@ -35,11 +35,10 @@ static void check_choices(const matmul_problem *problem)
 {
     for (int round = 0; round < 50; round++) {
         const matmul_knobs knobs = random_knobs(problem);
-        matmul_knobs parsed;
+        matmul_knobs parsed = knobs_unset(&matmul_knob_table);
         char text[KNOBS_TEXT];
-        memset(&parsed, -1, sizeof parsed);
-        matmul_knobs_print(&knobs, text);
-        assert_true(matmul_knobs_parse(text, &parsed));
+        knobs_print(&matmul_knob_table, &knobs, text);
+        assert_true(knobs_parse(&matmul_knob_table, text, &parsed));
         assert_memory_equal(&parsed, &knobs, sizeof knobs);
         assert_true(!problem->float_activations ||
                     knobs.value[KNOB_ACTIVATIONS] == ACTIVATIONS_FLOAT);
@@ -59,7 +58,8 @@ static void malformed_text_is_refused(void **state)
         "colour=3",           "panels",    "panels=", "panels=2x", "activations=1",
         "panels=99999999999", "panels=2 ?"};
     for (int i = 0; i < COUNT(texts); i++)
-        EXPECT(!matmul_knobs_parse(texts[i], &(matmul_knobs){0}), "'%s' parses", texts[i]);
+        EXPECT(!knobs_parse(&matmul_knob_table, texts[i], &(matmul_knobs){0}), "'%s' parses",
+               texts[i]);
 }
 
 static void buckets_hold_their_own_counts(void **state)

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include "runtime/cpu.h"
-#include "runtime/worker_client.h"
+#include "runtime/kernels.h"
 #include "tests/support.h"
 
 static int restore_worker(void **state)
@@ -29,14 +29,15 @@ static void expect_mock_fails(const char *commands, double patience, const char 
     worker_client worker = {0};
     kernel_binary binary = {0};
     worker_reply reply;
-    const worker_request request = {.target = "portable", .job = JOB_COMPILER, .threads = 1};
-    EXPECT_FAILURE(worker_call(&worker, request, "", &binary, patience, &reply), BSK_NO_KERNEL,
+    const kernel_request probes = {&probe_operation};
+    const worker_request request = {.target = "portable", .job = JOB_COMPILE, .threads = 1};
+    EXPECT_FAILURE(worker_call(&worker, request, &probes, &binary, patience, &reply), BSK_NO_KERNEL,
                    words);
     assert_null(binary.bytes);
     expect_no_children();
 
     use_worker(NULL);
-    EXPECT_OK(worker_call(&worker, request, "", &binary, 120, &reply));
+    EXPECT_OK(worker_call(&worker, request, &probes, &binary, 120, &reply));
     EXPECT_WORDS(reply.message, "gccjit");
     worker_stop(&worker);
     free(binary.bytes);

@@ -59,7 +59,7 @@ static bool next_knobs(const subject *s, matmul_knobs *best)
 static void check_kernel(const subject *s, const matmul_knobs *knobs)
 {
     char text[KNOBS_TEXT];
-    matmul_knobs_print(knobs, text);
+    knobs_print(&matmul_knob_table, knobs, text);
     print_message("%s: %s\n", s->target->name, text);
     code_module module = load_matmul(s->layout, s->target, knobs);
     const matmul_kernel kernel = matmul_bind(&module, s->layout, s->target, knobs);

@@ -12,24 +12,32 @@
 #include <unistd.h>
 
 #include "jit/gccjit.h"
-#include "runtime/worker/check.h"
 #include "runtime/worker/compile.h"
-#include "runtime/worker/timing.h"
-#include "templates/pack.h"
-#include "templates/probe.h"
+#include "runtime/worker/operation.h"
 
-/* What is kept from one request to the next. A worker serves one context: one target, one pool. */
+extern const worker_operation worker_matmul;
+extern const worker_operation worker_pack;
+extern const worker_operation worker_probe;
+
+static const worker_operation *const operations[] = {
+    &worker_matmul,
+    &worker_pack,
+    &worker_probe,
+    NULL,
+};
+
+/* What is kept from one request to the next. A worker serves one context. */
 typedef struct {
-    const jit_target *target;
     thread_pool *pool;
-    char text[FORMAT_MAX_TEXT + 1];
-    weight_format *format;
-    packed_layout layout;
-    check_data check;
-    bool check_ready;
-    timing_data timing;
-    matmul_workspace space;
+    format_entry *formats;
 } worker_state;
+
+/* What follows a request on the socket. */
+typedef struct {
+    char *texts[MAX_FORMATS];
+    char *spec;
+    kernel_binary binary;
+} request_parts;
 
 static pthread_mutex_t compiling = PTHREAD_MUTEX_INITIALIZER;
 
@@ -44,111 +52,104 @@ static void *watch_parent(void *unused)
     _exit(EXIT_FAILURE);
 }
 
-static bsk_status select_format(worker_state *w)
+/* A format that is new keeps the text. */
+static bsk_status take_format(worker_state *w, char **text, const format_entry **entry)
 {
+    for (*entry = w->formats; *entry; *entry = (*entry)->next)
+        if (strcmp((*entry)->text, *text) == 0)
+            return BSK_OK;
     format_error error;
-    weight_format *format = format_parse(w->text, strlen(w->text), &error);
-    if (!format)
-        return FAIL(BSK_INVALID, "%s", error.text);
-    if (w->format && w->format->hash == format->hash) {
-        format_free(format);
-        return BSK_OK;
+    format_entry made = {.next = w->formats, .text = *text};
+    made.format = format_parse(*text, strlen(*text), &error);
+    const char *problem = made.format ? layout_derive(made.format, &made.layout) : error.text;
+    format_entry *kept = problem ? NULL : malloc(sizeof made);
+    if (!kept) {
+        format_free(made.format);
+        return problem ? FAIL(BSK_UNSUPPORTED, "%s", problem) : OUT_OF_MEMORY();
     }
-    format_free(w->format);
-    w->format = format;
-    w->check_ready = false;
-    const char *problem = layout_derive(format, &w->layout);
-    return problem ? FAIL(BSK_UNSUPPORTED, "%s", problem) : BSK_OK;
+    *kept = made;
+    *entry = w->formats = kept;
+    *text = NULL;
+    return BSK_OK;
 }
 
-static bsk_status compile(const worker_state *w, const worker_request *request,
+static bsk_status compile(const worker_operation *op, const worker_task *task,
                           kernel_binary *binary)
 {
     ir_builder b;
-    ir_init(&b, w->target);
-    if (request->job == JOB_PACKER) {
-        pack_build(&b, &w->layout);
-    } else if (request->job == JOB_MATMUL) {
-        const matmul_plan plan = matmul_make_plan(&w->layout, w->target, &request->knobs);
-        matmul_build(&b, &plan);
-    } else {
-        probe_build(&b);
-    }
+    ir_init(&b, task->target);
+    op->build(&b, task);
     pthread_mutex_lock(&compiling);
     const bsk_status status = compile_module(&b, binary);
     pthread_mutex_unlock(&compiling);
     return status;
 }
 
-static bsk_status ready_check(worker_state *w)
-{
-    if (w->check_ready)
-        return BSK_OK;
-    check_data_free(&w->check);
-    const bsk_status status = check_data_make(&w->check, &w->layout, w->target->vector_bytes / 4);
-    w->check_ready = !status;
-    return status;
-}
-
-static bsk_status run_job(worker_state *w, const worker_request *request, const code_module *module,
+static bsk_status run_job(const worker_operation *op, worker_task task, const kernel_binary *binary,
                           worker_reply *reply)
 {
-    if (request->job == JOB_COMPILER) {
+    if (task.request->job == JOB_COMPILE) {
         gccjit_describe(reply->message, sizeof reply->message);
         return BSK_OK;
     }
-    if (request->job == JOB_CEILINGS)
-        return measure_ceilings(w->pool, &w->timing, module, w->target->vector_bytes,
-                                request->cache_bytes, &reply->ceilings);
-    const bsk_status status = request->job == JOB_TIME ? BSK_OK : ready_check(w);
-    if (status)
-        return status;
-    if (request->job == JOB_PACKER)
-        return check_packer(w->pool, &w->check, module);
-    const matmul_kernel kernel = matmul_bind(module, &w->layout, w->target, &request->knobs);
-    if (request->job == JOB_TIME)
-        return time_matmul(w->pool, &w->space, &w->timing, &kernel, request, reply);
-    return check_matmul(w->pool, &w->space, &w->check, &kernel, &reply->error, &reply->error_limit);
-}
-
-static bsk_status serve(worker_state *w, const worker_request *request, kernel_binary *binary,
-                        worker_reply *reply)
-{
     code_module module = {0};
-    w->target = target_find(request->target);
-    bsk_status status = w->pool ? BSK_OK : pool_create(request->threads, &w->pool);
-    if (!status && request->text_size)
-        status = select_format(w);
-    if (!status && !binary->size) {
-        status = compile(w, request, binary);
-        reply->binary_size = binary->size;
-    }
+    task.module = &module;
+    bsk_status status = module_load(binary, &module);
     if (!status)
-        status = module_load(binary, &module);
-    if (!status)
-        status = run_job(w, request, &module, reply);
+        status = (task.request->job == JOB_TIME ? op->time : op->check)(&task, reply);
     module_unload(&module);
     return status;
+}
+
+static bsk_status serve(worker_state *w, const worker_request *request, request_parts *parts,
+                        worker_reply *reply)
+{
+    const worker_operation *const *op = operations;
+    while (*op && strcmp((*op)->name, request->operation) != 0)
+        op++;
+    if (!*op)
+        return FAIL(BSK_UNSUPPORTED, "the worker has no template '%s'", request->operation);
+    bsk_status status = w->pool ? BSK_OK : pool_create(request->threads, &w->pool);
+    worker_task task = {request, .spec = parts->spec, .target = target_find(request->target),
+                        .pool = w->pool};
+    for (int i = 0; !status && i < MAX_FORMATS && request->text_sizes[i]; i++)
+        status = take_format(w, &parts->texts[i], &task.formats[i]);
+    if (!status && !parts->binary.size) {
+        status = compile(*op, &task, &parts->binary);
+        reply->binary_size = parts->binary.size;
+    }
+    return status ? status : run_job(*op, task, &parts->binary, reply);
+}
+
+/* From malloc, with a zero byte after it. An empty part stays NULL. */
+static char *receive_part(size_t size, bool *alive)
+{
+    char *bytes = *alive && size && size <= MAX_BINARY ? calloc(1, size + 1) : NULL;
+    *alive = *alive && (!size || (bytes && socket_receive(WORKER_SOCKET, bytes, size, HUGE_VAL)));
+    return bytes;
 }
 
 static bool answer_request(worker_state *w)
 {
     worker_request request;
-    worker_reply reply = {0};
     if (!socket_receive(WORKER_SOCKET, &request, sizeof request, HUGE_VAL) ||
-        memcmp(request.build, build_id, sizeof build_id) != 0 ||
-        request.text_size > FORMAT_MAX_TEXT)
+        memcmp(request.build, build_id, sizeof build_id) != 0)
         return false;
-    kernel_binary binary = {request.binary_size ? malloc(request.binary_size) : NULL,
-                            request.binary_size};
-    bool alive = socket_receive(WORKER_SOCKET, w->text, request.text_size, HUGE_VAL) &&
-                 socket_receive(WORKER_SOCKET, binary.bytes, binary.size, HUGE_VAL);
-    w->text[request.text_size] = '\0';
-    if (alive && (reply.status = serve(w, &request, &binary, &reply)))
+    bool alive = true;
+    request_parts parts;
+    for (int i = 0; i < MAX_FORMATS; i++)
+        parts.texts[i] = receive_part(request.text_sizes[i], &alive);
+    parts.spec = receive_part(request.spec_size, &alive);
+    parts.binary = (kernel_binary){receive_part(request.binary_size, &alive), request.binary_size};
+    worker_reply reply = {0};
+    if (alive && (reply.status = serve(w, &request, &parts, &reply)))
         snprintf(reply.message, sizeof reply.message, "%s", bsk_last_error());
     alive = alive && socket_send(WORKER_SOCKET, &reply, sizeof reply, HUGE_VAL) &&
-            socket_send(WORKER_SOCKET, binary.bytes, reply.binary_size, HUGE_VAL);
-    free(binary.bytes);
+            socket_send(WORKER_SOCKET, parts.binary.bytes, reply.binary_size, HUGE_VAL);
+    for (int i = 0; i < MAX_FORMATS; i++)
+        free(parts.texts[i]);
+    free(parts.spec);
+    free(parts.binary.bytes);
     return alive;
 }
 

@@ -78,14 +78,14 @@ static packed_matrix timed_part(const timing_data *data, const matmul_plan *plan
                                 const worker_request *request, int64_t tokens)
 {
     enum { ROW_UNIT = 96 }; /* whole tiles of every width */
-    packed_matrix part = {plan->layout, plan->lanes, 0, request->cols, NULL};
+    packed_matrix part = {plan->layout, plan->lanes, 0, request->sizes.cols, NULL};
     if (part.cols > longest_row)
         part.cols = longest_row / plan->layout->elements * plan->layout->elements;
     int64_t rows = (int64_t)(request->effort * request->threads) / part.cols / max_i64(tokens, 8);
     rows = max_i64(rows, (int64_t)ROW_UNIT * request->threads);
     rows = min_i64(rows, (int64_t)data->weights.size / 2 / matrix_panel_bytes(&part) * plan->lanes);
     rows = min_i64(rows, most_outputs / tokens);
-    part.rows = min_i64(request->rows, rows / ROW_UNIT * ROW_UNIT);
+    part.rows = min_i64(request->sizes.rows, rows / ROW_UNIT * ROW_UNIT);
     return part;
 }
 
@@ -142,8 +142,8 @@ bsk_status time_matmul(thread_pool *pool, matmul_workspace *space, timing_data *
     const process_use after = use_so_far();
     reply->preempted = after.preemptions > before.preemptions &&
                        after.seconds - before.seconds < 0.8 * elapsed * request->threads;
-    reply->seconds = elapsed / calls * (double)request->rows / (double)part.rows *
-                     (double)request->cols / (double)part.cols * (double)request->tokens /
+    reply->seconds = elapsed / calls * (double)request->sizes.rows / (double)part.rows *
+                     (double)request->sizes.cols / (double)part.cols * (double)request->tokens /
                      (double)tokens;
     return BSK_OK;
 }
