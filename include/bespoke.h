@@ -53,7 +53,10 @@ typedef struct {
     const char *cache;      /* a folder; default $BESPOKE_CACHE, else "bespoke" in the XDG cache */
     double budget; /* seconds of search in this context; default $BESPOKE_BUDGET, else 10 */
     void (*log)(void *user, bsk_log_level level, const char *message);
-    void *user;
+    /* The app's threads, in place of the context's own. It calls task(work, i) with i = 0 and with
+     * any of 1 to threads - 1, each on one thread, and returns when all those calls have. */
+    void (*parallel)(void *user, int threads, void (*task)(void *work, int i), void *work);
+    void *user; /* for both callbacks */
     uint64_t reserved[8];
 } bsk_context_params;
 
@@ -61,6 +64,10 @@ typedef struct {
 BSK_API bsk_status bsk_context_create(const bsk_context_params *params, bsk_context **context);
 /* Destroy its weights first. Takes NULL. */
 BSK_API void bsk_context_destroy(bsk_context *context);
+
+/* How many threads later runs use: from 1 to the count that the context was created with, for which
+ * its kernels are tuned. It costs no more than a lock, and changes no result. */
+BSK_API bsk_status bsk_context_set_threads(bsk_context *context, int threads);
 
 /* Formats. Names are ggml's, in any letter case: "q4_K". */
 

@@ -144,7 +144,7 @@ static bsk_status set_up(bsk_context *context)
         params->threads = context->cpu.cores;
     snprintf(context->device_key, sizeof context->device_key, "%s; %s", context->cpu.model,
              context->cpu.target->name);
-    status = pool_create(params->threads, &context->pool);
+    status = pool_create_hosted(params->threads, params->parallel, params->user, &context->pool);
     return status ? status : open_cache(context, params->cache);
 }
 
@@ -177,6 +177,17 @@ void bsk_context_destroy(bsk_context *context)
     cache_close(context->cache);
     pthread_mutex_destroy(&context->lock);
     free(context);
+}
+
+bsk_status bsk_context_set_threads(bsk_context *context, int threads)
+{
+    REQUIRE(context);
+    if (threads < 1 || threads > context->params.threads)
+        return FAIL(BSK_INVALID, "%d threads: this context was created for 1 to %d", threads,
+                    context->params.threads);
+    context_enter(context);
+    pool_set_threads(context->pool, threads);
+    return context_leave(context, BSK_OK);
 }
 
 bsk_status bsk_device_describe(bsk_context *context, bsk_device_info *info)
