@@ -25,8 +25,12 @@ static const char *const compiler_options[] = {
     "-fno-stack-protector",
     "-fno-asynchronous-unwind-tables",
     NULL};
+#ifdef __APPLE__ /* where every library must link with the system's */
+static const char *const linker_options[] = {"-nodefaultlibs", "-lSystem", "-Wl,-x", NULL};
+#else
 static const char *const linker_options[] = {"-nostdlib", "-fno-use-linker-plugin", "-s",
                                              "-Wl,-z,defs,-z,noseparate-code", NULL};
+#endif
 
 typedef struct {
     const ir_node *opener;
@@ -219,6 +223,47 @@ static void define(lowering *l, const ir_node *node)
     gcc_jit_block_add_assignment(l->block, NULL, *local_of(l, node), value);
 }
 
+/* The scalar, if `value` is one that is not constant in each of its 32-bit lanes. */
+static ir_val repeated_scalar(const ir_builder *module, ir_val value)
+{
+    const ir_node *node = &module->nodes[value.id];
+    if (node->op == IR_BITCAST)
+        return repeated_scalar(module, node->arg[0]);
+    if (node->op != IR_VECTOR || ir_size(ir_scalar(node->type.kind)) != 4)
+        return (ir_val){0};
+    const ir_val *lanes = &module->lists[node->imm];
+    for (int i = 1; i < node->type.lanes; i++)
+        if (lanes[i].id != lanes[0].id)
+            return (ir_val){0};
+    return module->nodes[lanes[0].id].op == IR_CONST ? (ir_val){0} : lanes[0];
+}
+
+/* Returns the form that suits the inputs, and arranges them for it. */
+static const char *choose_form(const ir_builder *module, const spelling *spelled, ir_val *inputs)
+{
+    if (!spelled->by_element)
+        return spelled->text;
+    ir_val *factors = inputs + (spelled->input[0][0] == '0');
+    for (int i = 1; i >= 0; i--) {
+        const ir_val scalar = repeated_scalar(module, factors[i]);
+        if (scalar.id) {
+            factors[0] = factors[1 - i];
+            factors[1] = scalar;
+            return spelled->by_element;
+        }
+    }
+    return spelled->text;
+}
+
+/* GCC offers the addressing modes of the operand's size. A hint has those of 8 bytes. */
+static gcc_jit_lvalue *memory_operand(lowering *l, const ir_node *node)
+{
+    const primitive_info *info = &primitives[node->primitive];
+    const int words = info->lane_bytes ? info->lane_bytes * l->module->target->vector_bytes / 16
+                                       : 1 + (info->memory == MEMORY_HINT);
+    return memory_at(l, (ir_type){IR_U32, words}, value_of(l, node->arg[0]), node->imm);
+}
+
 static void assembly(lowering *l, const ir_node *node)
 {
     const primitive_info *info = &primitives[node->primitive];
@@ -227,24 +272,23 @@ static void assembly(lowering *l, const ir_node *node)
     char output[8], temporary[8];
     snprintf(output, sizeof output, "=%s", l->module->target->register_class);
     snprintf(temporary, sizeof temporary, "=&%s", l->module->target->register_class);
+    ir_val values[3] = {node->arg[1], node->arg[2], node->arg[3]};
+    const char *text = choose_form(l->module, spelled, values);
 
     /* libgccjit replays objects in the order of their making: operands precede the statement. */
     gcc_jit_lvalue *result = *local_of(l, node) = new_local(l, type_of(l, node->type));
-    gcc_jit_lvalue *spare = spelled->temporaries ? new_local(l, type_of(l, node->type)) : NULL;
-    gcc_jit_lvalue *memory = NULL;
-    gcc_jit_rvalue *table = NULL;
-    if (info->memory == MEMORY_TABLE) {
+    gcc_jit_lvalue *spares[2] = {0}, *memory = NULL;
+    for (int i = 0; i < spelled->temporaries; i++)
+        spares[i] = new_local(l, type_of(l, node->type));
+    gcc_jit_rvalue *inputs[3] = {0}, *table = NULL;
+    if (info->memory == MEMORY_TABLE)
         table = advanced(l, value_of(l, node->arg[0]), constant(l, ir_scalar(IR_I64), node->imm));
-    } else if (info->memory != MEMORY_NONE) {
-        const int words =
-            info->lane_bytes ? info->lane_bytes * l->module->target->vector_bytes / 16 : 1;
-        memory = memory_at(l, (ir_type){IR_U32, words}, value_of(l, node->arg[0]), node->imm);
-    }
-    gcc_jit_rvalue *inputs[3] = {0};
+    else if (info->memory != MEMORY_NONE)
+        memory = memory_operand(l, node);
     for (int i = 0; i < count; i++)
-        inputs[i] = value_of(l, node->arg[1 + i]);
+        inputs[i] = value_of(l, values[i]);
 
-    gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, spelled->text);
+    gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, text);
     gcc_jit_extended_asm_set_inline_flag(statement, 1);
     if (info->memory == MEMORY_WRITE)
         gcc_jit_extended_asm_add_output_operand(statement, NULL, "=m", memory);
@@ -253,8 +297,8 @@ static void assembly(lowering *l, const ir_node *node)
     else
         gcc_jit_extended_asm_add_output_operand(statement, NULL,
                                                 spelled->early ? temporary : output, result);
-    if (spare)
-        gcc_jit_extended_asm_add_output_operand(statement, NULL, temporary, spare);
+    for (int i = 0; i < spelled->temporaries; i++)
+        gcc_jit_extended_asm_add_output_operand(statement, NULL, temporary, spares[i]);
     if (spelled->clobber)
         gcc_jit_extended_asm_add_clobber(statement, spelled->clobber);
     if (table)
@@ -382,8 +426,16 @@ static void configure(gcc_jit_context *context, const jit_target *target)
         gcc_jit_context_add_driver_option(context, *option);
 }
 
-bool gccjit_compile(const ir_builder *module, const char *path, char *error, size_t error_size)
+static bool compile_to(enum gcc_jit_output_kind kind, const ir_builder *module, const char *path,
+                       char *error, size_t error_size)
 {
+    if (!target_is_native(module->target)) {
+        snprintf(error, error_size,
+                 "target %s needs the libgccjit of an %s machine: each one makes code for its own "
+                 "architecture only",
+                 module->target->name, module->target->architecture);
+        return false;
+    }
     lowering l = {.module = module,
                   .locals = calloc((size_t)module->count, sizeof(gcc_jit_lvalue *))};
     if (!l.locals) {
@@ -394,7 +446,7 @@ bool gccjit_compile(const ir_builder *module, const char *path, char *error, siz
     configure(l.context, module->target);
     for (int i = 0; i < module->count; i++)
         lower(&l, &module->nodes[i]);
-    gcc_jit_context_compile_to_file(l.context, GCC_JIT_OUTPUT_KIND_DYNAMIC_LIBRARY, path);
+    gcc_jit_context_compile_to_file(l.context, kind, path);
     const char *first_error = gcc_jit_context_get_first_error(l.context);
     if (first_error)
         snprintf(error, error_size,
@@ -404,6 +456,16 @@ bool gccjit_compile(const ir_builder *module, const char *path, char *error, siz
     gcc_jit_context_release(l.context);
     free(l.locals);
     return !first_error;
+}
+
+bool gccjit_compile(const ir_builder *module, const char *path, char *error, size_t error_size)
+{
+    return compile_to(GCC_JIT_OUTPUT_KIND_DYNAMIC_LIBRARY, module, path, error, error_size);
+}
+
+bool gccjit_assembly(const ir_builder *module, const char *path, char *error, size_t error_size)
+{
+    return compile_to(GCC_JIT_OUTPUT_KIND_ASSEMBLER, module, path, error, error_size);
 }
 
 void gccjit_describe(char *text, size_t size)

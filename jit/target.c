@@ -1,7 +1,16 @@
 #include "jit/target.h"
 
 #include <stddef.h>
+#include <string.h>
 #include <strings.h>
+
+#if defined __x86_64__
+#define HOST_ARCHITECTURE "x86_64"
+#elif defined __aarch64__
+#define HOST_ARCHITECTURE "aarch64"
+#else
+#define HOST_ARCHITECTURE ""
+#endif
 
 const jit_target target_portable = {
     .name = "portable",
@@ -16,6 +25,10 @@ const jit_target *const target_list[] = {&target_avx512_bf16,
                                          &target_avx512,
                                          &target_avx_vnni,
                                          &target_avx2,
+                                         &target_neon_bf16,
+                                         &target_neon_i8mm,
+                                         &target_neon_dotprod,
+                                         &target_neon,
                                          &target_portable,
                                          NULL};
 
@@ -25,6 +38,11 @@ const jit_target *target_find(const char *name)
     while (*candidate && strcasecmp((*candidate)->name, name) != 0)
         candidate++;
     return *candidate;
+}
+
+bool target_is_native(const jit_target *target)
+{
+    return !target->architecture || strcmp(target->architecture, HOST_ARCHITECTURE) == 0;
 }
 
 const spelling *target_spelling(const jit_target *target, primitive which)

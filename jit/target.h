@@ -41,15 +41,18 @@ typedef enum {
     PRIM_COUNT,
 } primitive;
 
-/* Extended assembly. Operands are numbered: the result (or the memory written), a temporary vector
- * if there is one, the memory read (for a gather, its address in a register), then the inputs. */
+/* Extended assembly. Operands are numbered: the result (or the memory written), any temporary
+ * vectors, the memory read (for a gather, its address in a register), then the inputs. */
 typedef struct {
     const char *text;     /* NULL: use the portable definition */
     const char *input[3]; /* a constraint for each input that is a vector */
-    int temporaries;      /* 0 or 1 */
+    int temporaries;      /* up to 2 */
     bool early;           /* the result is written before the last input is read */
     const char *clobber;  /* a register that is no vector */
     const int32_t *lanes; /* a constant vector, as one more input */
+    /* For a product, when a factor is one 32-bit scalar in every lane: that scalar is then passed
+     * as the second factor. The factors are the inputs that are not tied to the result. */
+    const char *by_element;
 } spelling;
 
 typedef struct jit_target {
@@ -68,10 +71,13 @@ typedef struct jit_target {
 extern const jit_target target_portable;
 extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
     target_avx512_bf16;
+extern const jit_target target_neon, target_neon_dotprod, target_neon_i8mm, target_neon_bf16;
 
 /* For each architecture from the best to the plainest, then the portable one, then NULL. */
 extern const jit_target *const target_list[];
 /* NULL if there is none of that name. */
 const jit_target *target_find(const char *name);
+/* Whether it is for the architecture that this code was compiled for. */
+bool target_is_native(const jit_target *target);
 /* NULL if the target leaves the primitive to its portable definition. */
 const spelling *target_spelling(const jit_target *target, primitive which);

@@ -48,18 +48,11 @@ bsk_status resolve_budget(double given, double otherwise, double *seconds)
     return BSK_OK;
 }
 
-/* NULL for an empty variable too. */
-static const char *variable(const char *name)
-{
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
-}
-
 /* False if $BESPOKE_LOG names no level. */
 static bool wanted_log_level(bsk_log_level *level)
 {
     static const char *const names[] = {"warning", "info", "plan", "debug"};
-    const char *text = variable("BESPOKE_LOG");
+    const char *text = system_variable("BESPOKE_LOG");
     char word[16], more[2];
     const int words = text ? sscanf(text, "%15s %1s", word, more) : 0;
     *level = BSK_LOG_WARNING;
@@ -81,7 +74,7 @@ bool bsk_log_wanted(bsk_log_level level)
 
 static bsk_status default_budget(double *seconds)
 {
-    const char *text = variable("BESPOKE_BUDGET");
+    const char *text = system_variable("BESPOKE_BUDGET");
     *seconds = first_run_budget;
     if (!text)
         return BSK_OK;
@@ -103,11 +96,11 @@ static void warn_of_cache(void *context, const char *message)
 static bsk_status open_cache(bsk_context *context, const char *folder)
 {
     char path[PATH_MAX];
-    const char *xdg = variable("XDG_CACHE_HOME"), *home = variable("HOME");
+    const char *xdg = system_variable("XDG_CACHE_HOME"), *home = system_variable("HOME");
     if (xdg && xdg[0] != '/') /* the XDG specification says to ignore a relative one */
         xdg = NULL;
     if (!folder || !*folder)
-        folder = variable("BESPOKE_CACHE");
+        folder = system_variable("BESPOKE_CACHE");
     if (!folder && (xdg || home)) {
         snprintf(path, sizeof path, "%s%s/bespoke", xdg ? xdg : home, xdg ? "" : "/.cache");
         folder = path;
@@ -132,7 +125,7 @@ static bsk_status set_up(bsk_context *context)
                     BSK_MAX_THREADS);
     if (!wanted_log_level(&context->log_level))
         return FAIL(BSK_INVALID, "BESPOKE_LOG is '%s', not warning, info, plan or debug",
-                    variable("BESPOKE_LOG"));
+                    system_variable("BESPOKE_LOG"));
     double otherwise;
     bsk_status status;
     if ((status = default_budget(&otherwise)) ||

@@ -28,16 +28,11 @@ void cpu_relax(void)
 #endif
 }
 
-static bool is_native(const jit_target *target)
-{
-    return !target->architecture || strcmp(target->architecture, host_architecture) == 0;
-}
-
 static bsk_status refuse_cap(const char *cap)
 {
     char names[256] = "";
     for (const jit_target *const *target = target_list; *target; target++)
-        if (is_native(*target))
+        if (target_is_native(*target))
             snprintf(names + strlen(names), sizeof names - strlen(names), " %s", (*target)->name);
     return FAIL(BSK_INVALID, "BESPOKE_ISA is '%s'; on this kind of CPU it can be one of:%s", cap,
                 names);
@@ -51,7 +46,7 @@ bsk_status cpu_choose_target(const char *cap, bool (*runs)(const jit_target *tar
     const int words = cap ? sscanf(cap, "%31s %c", name, &more) : 0;
     if (words > 0) {
         const jit_target *highest = words == 1 ? target_find(name) : NULL;
-        if (!highest || !is_native(highest))
+        if (!highest || !target_is_native(highest))
             return refuse_cap(cap);
         while (*target != highest)
             target++;

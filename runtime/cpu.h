@@ -20,4 +20,3 @@ bsk_status cpu_choose_target(const char *cap, bool (*runs)(const jit_target *tar
                              const jit_target **chosen);
 /* One turn of a busy wait. */
 void cpu_relax(void);
-int cpu_quota(const char *root, const char *folder);

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/system/system.h"
+
 enum { HUGE_PAGE = 2 << 20, REGION = 64 << 20, ALIGNMENT = 64 };
 
 struct heap_region {
@@ -35,7 +37,7 @@ bsk_status buffer_reserve(page_buffer *buffer, size_t size)
     const size_t before = gap_to(mapped, HUGE_PAGE);
     munmap(mapped, before);
     munmap(mapped + before + size, HUGE_PAGE - before);
-    madvise(mapped + before, size, MADV_HUGEPAGE);
+    system_prefer_huge_pages(mapped + before, size);
     buffer_release(buffer);
     *buffer = (page_buffer){mapped + before, size};
     return BSK_OK;
@@ -74,7 +76,7 @@ void heap_free(weight_heap *heap, const heap_block *block)
     if (--region->blocks) { /* its neighbours stay, and its own pages go back to the system */
         const size_t page = (size_t)sysconf(_SC_PAGESIZE), before = gap_to(block->bytes, page);
         if (block->size > before)
-            madvise(block->bytes + before, (block->size - before) / page * page, MADV_DONTNEED);
+            system_discard_pages(block->bytes + before, (block->size - before) / page * page);
         return;
     }
     if (heap->current == region)

@@ -38,11 +38,3 @@ void module_unload(code_module *module)
     code_file_close(&module->file);
     module->handle = NULL;
 }
-
-int memory_file(char path[MEMORY_PATH])
-{
-    code_file file;
-    code_file_open(&file);
-    memcpy(path, file.path, MEMORY_PATH);
-    return file.descriptor;
-}

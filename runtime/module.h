@@ -24,6 +24,3 @@ typedef struct {
 bsk_status module_load(const kernel_binary *binary, code_module *module);
 kernel_function *module_function(const code_module *module, const char *name);
 void module_unload(code_module *module);
-
-enum { MEMORY_PATH = 32 };
-int memory_file(char path[MEMORY_PATH]);

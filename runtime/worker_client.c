@@ -1,16 +1,13 @@
 #include "runtime/worker_client.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <link.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,11 +22,8 @@ static char library_folder[PATH_MAX];
  * the app then leaves. Linked statically, the library is the program. */
 __attribute__((constructor)) static void find_library(void)
 {
-    Dl_info symbol;
-    struct link_map *library;
     char path[PATH_MAX];
-    if (dladdr1(build_id, &symbol, (void **)&library, RTLD_DL_LINKMAP) &&
-        realpath(library->l_name[0] ? library->l_name : "/proc/self/exe", path))
+    if (system_image_path(build_id, path))
         snprintf(library_folder, sizeof library_folder, "%s", dirname(path));
 }
 
@@ -40,7 +34,7 @@ static int spawn(worker_client *worker, int socket)
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, socket, WORKER_SOCKET);
-    posix_spawn_file_actions_addclosefrom_np(&actions, WORKER_SOCKET + 1);
+    const int closing = system_close_from(&actions, WORKER_SOCKET + 1);
     for (int standard = 0; standard < WORKER_SOCKET; standard++)
         posix_spawn_file_actions_addopen(&actions, standard, "/dev/null", O_RDWR, 0);
     posix_spawnattr_t attributes;
@@ -50,10 +44,10 @@ static int spawn(worker_client *worker, int socket)
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigfillset(&signals);
     posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setflags(&attributes, (short)(closing | POSIX_SPAWN_SETPGROUP |
+                                                  POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
     const int error = posix_spawn(&worker->process, worker->path, &actions, &attributes,
-                                  (char *[]){worker->path, NULL}, environ);
+                                  (char *[]){worker->path, NULL}, system_environment());
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;
@@ -61,14 +55,14 @@ static int spawn(worker_client *worker, int socket)
 
 static bsk_status start(worker_client *worker)
 {
-    const char *chosen = secure_getenv("BESPOKE_WORKER");
-    if (chosen && *chosen)
+    const char *chosen = system_variable("BESPOKE_WORKER");
+    if (chosen)
         snprintf(worker->path, sizeof worker->path, "%s", chosen);
     else
         snprintf(worker->path, sizeof worker->path, "%.*s/bespoke-worker", PATH_MAX - 16,
                  library_folder);
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+    if (!system_socket_pair(ends))
         return FAIL(BSK_NO_KERNEL, "cannot make a socket for the worker: %s", strerror(errno));
     const int error = spawn(worker, ends[1]);
     close(ends[1]);

@@ -337,7 +337,8 @@ double product_error(const test_product *p)
 
 void use_worker(const char *path)
 {
-    setenv("BESPOKE_WORKER", path ? path : TEST_WORKER, 1);
+    const char *emulated = getenv("BESPOKE_TEST_WORKER"); /* a script that runs it under qemu */
+    setenv("BESPOKE_WORKER", path ? path : emulated ? emulated : TEST_WORKER, 1);
 }
 
 bsk_context *open_context(bsk_context_params params)

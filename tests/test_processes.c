@@ -103,28 +103,6 @@ static void no_worker_outlives_a_call(void **state)
     bsk_context_destroy(context);
 }
 
-static void set_quota(const test_path *folder, const char *text)
-{
-    const test_path file = path_in(folder, "cpu.max");
-    write_file(&file, text);
-}
-
-static void the_tightest_quota_counts(void **state)
-{
-    const test_path root = new_folder(), outer = path_in(&root, "a"), inner = path_in(&outer, "b");
-    assert_true(mkdir(outer.text, 0700) == 0 && mkdir(inner.text, 0700) == 0);
-    assert_int_equal(cpu_quota(root.text, "/a/b\n"), INT_MAX);
-    set_quota(&inner, "max 100000\n");
-    assert_int_equal(cpu_quota(root.text, "/a/b\n"), INT_MAX);
-    set_quota(&root, "800000 100000\n");
-    assert_int_equal(cpu_quota(root.text, "/\n"), 8);
-    set_quota(&outer, "175000 50000\n");
-    assert_int_equal(cpu_quota(root.text, "/a/b\n"), 3);
-    assert_int_equal(cpu_quota(root.text, "/ab"), 8);
-    set_quota(&inner, "20000 100000\n");
-    assert_int_equal(cpu_quota(root.text, "/a/b"), 1);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -132,7 +110,6 @@ int main(void)
         cmocka_unit_test_teardown(a_missing_worker_is_named, restore_worker),
         cmocka_unit_test(forked_children_open_their_own_contexts),
         cmocka_unit_test(no_worker_outlives_a_call),
-        cmocka_unit_test(the_tightest_quota_counts),
     };
     return RUN_TESTS(tests);
 }

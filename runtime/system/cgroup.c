@@ -69,9 +69,3 @@ int cgroup_cpu_quota(const char *root, const char *membership)
     fclose(file);
     return (int)cpus;
 }
-
-#include "runtime/cpu.h"
-int cpu_quota(const char *root, const char *folder)
-{
-    return (int)inherited_quota(root, folder, true);
-}

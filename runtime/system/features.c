@@ -35,8 +35,6 @@ bool x86_report_has(const x86_report *report, const char *name)
 #include <cpuid.h>
 #include <pthread.h>
 
-const char host_architecture[] = "x86_64";
-
 static x86_report own_report;
 
 /* Once, because each CPUID leaves a virtual machine for its host. */
@@ -59,12 +57,6 @@ bool feature_usable(const char *name)
            (strcmp(name, "amx-tile") != 0 || system_allow_tiles());
 }
 #else
-#ifdef __aarch64__
-const char host_architecture[] = "aarch64";
-#else
-const char host_architecture[] = "other";
-#endif
-
 bool feature_usable(const char *name)
 {
     return system_has_arm_feature(name);

@@ -5,9 +5,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The one that this code was compiled for, as jit_target names it. */
-extern const char host_architecture[];
-
 /* By GCC's name for the feature. Asking about AMX asks the system for permission to use it. */
 bool feature_usable(const char *name);
 

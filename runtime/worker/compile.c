@@ -21,19 +21,20 @@ static bsk_status read_back(int file, kernel_binary *binary)
 
 bsk_status compile_module(ir_builder *module, kernel_binary *binary)
 {
-    char path[MEMORY_PATH], error[MESSAGE_SIZE];
-    const int file = memory_file(path);
+    char error[MESSAGE_SIZE];
+    code_file file;
+    const bool opened = code_file_open(&file);
     bsk_status status;
-    if (file < 0)
-        status = FAIL(BSK_NO_KERNEL, "cannot make a file in memory: %s", strerror(errno));
+    if (!opened)
+        status = FAIL(BSK_NO_KERNEL, "cannot make a file for a kernel: %s", strerror(errno));
     else if (ir_finish(module))
         status = FAIL(BSK_NO_KERNEL, "a template made bad IR: %s", module->error);
-    else if (!gccjit_compile(module, path, error, sizeof error))
+    else if (!gccjit_compile(module, file.path, error, sizeof error))
         status = FAIL(BSK_NO_KERNEL, "%s", error);
     else
-        status = read_back(file, binary);
-    if (file >= 0)
-        close(file);
+        status = read_back(file.descriptor, binary);
+    if (opened)
+        code_file_close(&file);
     ir_free(module);
     return status;
 }

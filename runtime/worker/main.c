@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "jit/gccjit.h"
@@ -45,9 +44,10 @@ static pthread_mutex_t compiling = PTHREAD_MUTEX_INITIALIZER;
  * finish and remove its temporary files. */
 static void *watch_parent(void *unused)
 {
-    while (poll(&(struct pollfd){.fd = WORKER_SOCKET, .events = POLLRDHUP}, 1, -1) < 0)
+    while (poll(&(struct pollfd){.fd = WORKER_SOCKET, .events = POLLHUP}, 1, -1) <= 0)
         continue;
-    pthread_mutex_timedlock(&compiling, &(struct timespec){.tv_sec = time(NULL) + 3});
+    for (int turns = 0; turns < 300 && pthread_mutex_trylock(&compiling) != 0; turns++)
+        usleep(10000);
     kill(-getpid(), SIGKILL);
     _exit(EXIT_FAILURE);
 }
@@ -92,6 +92,8 @@ static bsk_status run_job(const worker_operation *op, worker_task task, const ke
         gccjit_describe(reply->message, sizeof reply->message);
         return BSK_OK;
     }
+    if (!cpu_runs(task.target))
+        return FAIL(BSK_UNSUPPORTED, "the worker cannot run %s kernels", task.target->name);
     code_module module = {0};
     task.module = &module;
     bsk_status status = module_load(binary, &module);
