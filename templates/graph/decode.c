@@ -2,7 +2,11 @@
  * lane, and only what depends on the block's bytes becomes IR. */
 #include "templates/graph/decode.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "jit/primitives.h"
 
 enum { MAX_LANES = IR_MAX_LANES / 4, LOOKUP_ENTRIES = 16 };
 
@@ -24,14 +28,6 @@ typedef struct {
     lane_places last_places[FORMAT_MAX_FIELDS];
     ir_val last_value[FORMAT_MAX_FIELDS];
 } decoder;
-
-const char *decode_refusal(const weight_format *format)
-{
-    for (int i = 0; i < format->table_count; i++)
-        if (format->tables[i].count > LOOKUP_ENTRIES)
-            return "a table has more than 16 entries";
-    return NULL;
-}
 
 static int64_t number_bits(double number, bool real)
 {
@@ -189,6 +185,42 @@ static ir_val read_halves(decoder *d, const expr *source, const lane_places *at)
     return ir_read(b, PRIM_LOAD_F16, detour);
 }
 
+/* Each byte of a short table's entries is looked up on its own. */
+static ir_val shuffle_entries(ir_builder *b, const uint32_t *entries, int count, ir_val index)
+{
+    const ir_val low_byte_only = ir_immediate(b, IR_OR, index, 0x80808000);
+    ir_val result = ir_splat(b, IR_U32, 0);
+    for (int shift = 0; shift < 32; shift += 8) {
+        uint8_t bytes[IR_MAX_LANES], any = 0;
+        for (int i = 0; i < b->target->vector_bytes; i++)
+            any |= bytes[i] = (uint8_t)(entries[i % LOOKUP_ENTRIES % count] >> shift);
+        if (!any)
+            continue;
+        const ir_val plane = ir_load(b, ir_vector(b, IR_U8),
+                                     ir_at(ir_data(b, bytes, (size_t)b->target->vector_bytes), 0));
+        const ir_val found = ir_as(b, IR_U32, ir_apply2(b, PRIM_LOOKUP, plane, low_byte_only));
+        result = ir_binary(b, IR_OR, ir_immediate(b, IR_SHL, found, shift), result);
+    }
+    return result;
+}
+
+static ir_val look_up(ir_builder *b, const double *numbers, int count, bool real, ir_val index)
+{
+    uint32_t *entries = calloc((size_t)count, sizeof *entries);
+    if (!entries) {
+        ir_fail(b, "out of memory");
+        return index;
+    }
+    for (int i = 0; i < count; i++)
+        entries[i] = (uint32_t)number_bits(numbers[i], real);
+    index = ir_as(b, IR_U32, index);
+    const ir_val found = count <= LOOKUP_ENTRIES
+                             ? shuffle_entries(b, entries, count, index)
+                             : ir_gather(b, ir_data(b, entries, 4 * (size_t)count), index);
+    free(entries);
+    return ir_as(b, real ? IR_F32 : IR_I32, found);
+}
+
 static ir_val field_numbers(decoder *d, const format_field *field, const lane_places *at)
 {
     ir_builder *b = d->b;
@@ -203,12 +235,22 @@ static ir_val field_numbers(decoder *d, const format_field *field, const lane_pl
                             32 - field->bits);
     case FIELD_BF16: return ir_as(b, IR_F32, ir_immediate(b, IR_SHL, bits, 16));
     case FIELD_F32: return ir_as(b, IR_F32, bits);
-    case FIELD_E8M0: /* 2^-127 is subnormal */
-        return ir_as(b, IR_F32,
-                     ir_apply2(b, PRIM_MAX, ir_immediate(b, IR_SHL, bits, 23),
-                               ir_splat(b, IR_I32, 1 << 22)));
-    default: ir_fail(b, "a field's kind cannot be decoded in place"); return bits;
+    default: break;
     }
+    double numbers[256]; /* the other kinds have at most 8 bits */
+    for (uint32_t i = 0; i < 1u << field->bits; i++)
+        numbers[i] = field_number(field, i);
+    return look_up(b, numbers, 1 << field->bits, field_is_real(field), bits);
+}
+
+/* Each element's own sign, out of those of its run of eight. */
+static ir_val own_sign(const decoder *d, ir_val signs, const lane_places *elements)
+{
+    double shifts[MAX_LANES] = {0};
+    for (int lane = 0; lane < d->lanes; lane++)
+        shifts[lane] = 31 - elements->index[lane] % 8;
+    const ir_val on_top = ir_binary(d->b, IR_SHL, signs, constants(d, IR_I32, shifts));
+    return ir_immediate(d->b, IR_OR, ir_immediate(d->b, IR_SHR, on_top, 31), 1);
 }
 
 static ir_val read_field(decoder *d, int which, const lane_places *elements)
@@ -221,32 +263,25 @@ static ir_val read_field(decoder *d, int which, const lane_places *elements)
         d->last_value[which] = field_numbers(d, field, &at);
         d->last_places[which] = at;
     }
-    return d->last_value[which];
+    const ir_val value = d->last_value[which];
+    return field->kind == FIELD_SIGNS7 ? own_sign(d, value, elements) : value;
 }
 
-/* Each byte of the entries is looked up on its own. */
-static ir_val look_up(const decoder *d, const format_table *table, ir_val index)
+static ir_val read_digits(decoder *d, const expr *node, const lane_places *at)
 {
     ir_builder *b = d->b;
-    const ir_val low_byte_only = ir_immediate(b, IR_OR, index, 0x80808000);
-    ir_val result = ir_splat(b, IR_U32, 0);
-    for (int shift = 0; shift < 32; shift += 8) {
-        ir_val bytes[IR_MAX_LANES];
-        int64_t any = 0;
-        for (int i = 0; i < b->target->vector_bytes; i++) {
-            const double entry =
-                d->format->entries[table->first + i % LOOKUP_ENTRIES % table->count];
-            const int64_t byte = number_bits(entry, table->real) >> shift & 255;
-            bytes[i] = ir_const(b, ir_scalar(IR_U8), byte);
-            any |= byte;
-        }
-        if (!any)
-            continue;
-        const ir_val plane = ir_from_lanes(b, bytes, b->target->vector_bytes);
-        const ir_val found = ir_as(b, IR_U32, ir_apply2(b, PRIM_LOOKUP, plane, low_byte_only));
-        result = ir_binary(b, IR_OR, ir_immediate(b, IR_SHL, found, shift), result);
+    const lane_values byte = evaluate(d, node->arg[0], at), place = evaluate(d, node->arg[1], at);
+    bit_runs runs = {0};
+    double powers[MAX_LANES] = {0};
+    for (int lane = 0; lane < d->lanes; lane++) {
+        runs.first[lane] = 8 * (at->block[lane] + (int)byte.known[lane]);
+        runs.width[lane] = 8;
+        powers[lane] = round(pow(3, place.known[lane]));
     }
-    return ir_as(b, table->real ? IR_F32 : IR_I32, result);
+    const ir_val bytes = read_runs(d, &runs);
+    const ir_val moved = ir_binary(b, IR_MUL, bytes, constants(d, IR_U32, powers));
+    return ir_immediate(b, IR_SHR, ir_immediate(b, IR_MUL, ir_immediate(b, IR_AND, moved, 255), 3),
+                        8);
 }
 
 /* 1 where the int32 is negative, else 0. */
@@ -336,7 +371,8 @@ static lane_values table_entry(decoder *d, const expr *node, const lane_places *
     const format_table *table = &d->format->tables[node->which];
     lane_values index = evaluate(d, node->arg[0], at);
     if (index.vector.id)
-        return (lane_values){look_up(d, table, ir_as(d->b, IR_U32, index.vector))};
+        return (lane_values){look_up(d->b, d->format->entries + table->first, table->count,
+                                     table->real, index.vector)};
     for (int lane = 0; lane < d->lanes; lane++)
         index.known[lane] = d->format->entries[table->first + (int)index.known[lane]];
     return index;
@@ -353,6 +389,7 @@ static lane_values evaluate(decoder *d, const expr *node, const lane_places *at)
         return result;
     case EXPR_FIELD: return (lane_values){read_field(d, node->which, at)};
     case EXPR_TABLE: return table_entry(d, node, at);
+    case EXPR_DIGIT: return (lane_values){read_digits(d, node, at)};
     case EXPR_CHOOSE: return choose(d, node, at);
     case EXPR_BITS: {
         const bit_runs runs = locate_runs(d, node, at);
@@ -366,9 +403,6 @@ void decode_vectors(ir_builder *b, const weight_format *format, ir_address block
                     int count, ir_val *vectors)
 {
     decoder d = {.b = b, .format = format, .start = block, .lanes = ir_vector(b, IR_F32).lanes};
-    const char *refusal = decode_refusal(format);
-    if (refusal)
-        ir_fail(b, refusal);
     for (int i = 0; i < count; i++) {
         lane_places at = {0};
         for (int lane = 0; lane < d.lanes; lane++) {

@@ -5,9 +5,6 @@
 #include "jit/ir.h"
 #include "templates/format.h"
 
-/* NULL, or why this format cannot be decoded in place. */
-const char *decode_refusal(const weight_format *format);
-
 /* `count` vectors of floats, from element `first` of the block at `block` on, which may run into
  * later blocks. A scale that neighbouring vectors share is read once. */
 void decode_vectors(ir_builder *b, const weight_format *format, ir_address block, int first,

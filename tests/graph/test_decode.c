@@ -41,8 +41,8 @@ static void every_format_decodes_in_place(void **state)
     int decoded = 0;
     for (int i = 0; bsk_format_name(i); i++) {
         weight_format *format = builtin_format(bsk_format_name(i));
-        for (int t = 0; runnable_target(t) && !decode_refusal(format); t++, decoded++)
-            if (full_run() || (i + t) % 3 == 0)
+        for (int t = 0; runnable_target(t); t++, decoded++)
+            if (full_run() || (i + t) % 7 == 0)
                 expect_decoded(format, runnable_target(t));
         format_free(format);
     }
