@@ -315,6 +315,53 @@ static ir_val dot4_i8(ir_builder *b, ir_address at, const ir_val *input)
     return dot4_of(b, IR_I16, input);
 }
 
+/* In each 16 bytes, lane i takes the lane that base-4 digit i of `order` names. */
+static ir_val shuffled(ir_builder *b, ir_val x, int order)
+{
+    const ir_val words = ir_as(b, IR_I32, x);
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < lanes_of(b); i++)
+        lanes[i] = ir_lane(b, words, (i & ~3) + (order >> 2 * (i & 3) & 3));
+    return ir_from_lanes(b, lanes, lanes_of(b));
+}
+
+static ir_val dot8_2x2(ir_builder *b, ir_address at, const ir_val *input)
+{
+    ir_val sum = input[0];
+    for (int half = 0; half < 2; half++) {
+        const ir_val x = shuffled(b, input[1], 0xa0 + half * 0x55);
+        sum = ir_accumulate(b, PRIM_DOT4_I8, sum, x, shuffled(b, input[2], 0x88 + half * 0x55));
+    }
+    return sum;
+}
+
+/* Lanes of `indexes`' kind, picked from one or two vectors. */
+static ir_val pick_lanes(ir_builder *b, ir_val indexes, const ir_val *sources, int count)
+{
+    const ir_type type = ir_type_of(b, indexes), scalar = ir_scalar(type.kind);
+    const ir_val table = ir_stack(b, (int64_t)count * ir_size(type));
+    for (int i = 0; i < count; i++)
+        ir_store(b, ir_at(table, (int64_t)i * ir_size(type)), sources[i]);
+    indexes = ir_immediate(b, IR_AND, indexes, count * type.lanes - 1);
+    ir_val lanes[IR_MAX_LANES];
+    for (int i = 0; i < type.lanes; i++) {
+        const ir_val index = ir_convert(b, IR_I64, ir_lane(b, indexes, i));
+        lanes[i] =
+            ir_load(b, scalar, ir_at(ir_element(b, table, index, ir_index(b, ir_size(scalar))), 0));
+    }
+    return ir_from_lanes(b, lanes, type.lanes);
+}
+
+static ir_val permute(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return pick_lanes(b, input[1], input, 1);
+}
+
+static ir_val lookup_i16(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return pick_lanes(b, input[1], (ir_val[]){input[0], input[2]}, 2);
+}
+
 static ir_val sign_i8(ir_builder *b, ir_address at, const ir_val *input)
 {
     const ir_val negative = ir_immediate(b, IR_SHR, input[1], 7);
@@ -360,6 +407,7 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_SWAP_PAIRS] = {"swap_pairs", MEMORY_NONE, 0, IR_F32, 1, {IR_F32}, swap_pairs},
     [PRIM_EVENS] = {"evens", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, evens},
     [PRIM_ODDS] = {"odds", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, odds},
+    [PRIM_PERMUTE] = {"permute", MEMORY_NONE, 0, IR_U32, 2, {IR_U32, IR_U32}, permute},
     [PRIM_DOT2_U8] = {"dot2_u8", MEMORY_NONE, 0, IR_I16, 2, {IR_U8, IR_I8}, dot2_u8},
     [PRIM_DOT2_I16] = {"dot2_i16", MEMORY_NONE, 0, IR_I32, 2, {IR_I16, IR_I16}, dot2_i16},
     [PRIM_DOT2_ADD] = {"dot2_add", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I16, IR_I16}, dot2_add},
@@ -367,8 +415,11 @@ const primitive_info primitives[PRIM_COUNT] = {
         {"dot2_bf16", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_U32, IR_U32}, dot2_bf16},
     [PRIM_DOT4] = {"dot4", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_U8, IR_I8}, dot4},
     [PRIM_DOT4_I8] = {"dot4_i8", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot4_i8},
+    [PRIM_DOT8_2X2] = {"dot8_2x2", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot8_2x2},
     [PRIM_SIGN_I8] = {"sign_i8", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, sign_i8},
     [PRIM_LOOKUP] = {"lookup", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, lookup},
+    [PRIM_LOOKUP_I16] =
+        {"lookup_i16", MEMORY_NONE, 0, IR_U16, 3, {IR_U16, IR_U16, IR_U16}, lookup_i16},
 };
 
 ir_val ir_primitive(ir_builder *b, primitive which, ir_address at, const ir_val *input)

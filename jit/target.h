@@ -30,14 +30,19 @@ typedef enum {
     PRIM_SWAP_PAIRS, /* lanes 1, 0, 3, 2, ... */
     PRIM_EVENS,      /* the even lanes of x, then those of y */
     PRIM_ODDS,       /* the odd ones */
+    PRIM_PERMUTE,    /* lane y of x, modulo the lanes */
     PRIM_DOT2_U8,    /* uint8 times int8, neighbours added as int16; the sums must fit */
     PRIM_DOT2_I16,   /* int16 times int16, neighbours added as int32 */
     PRIM_DOT2_ADD,   /* x + that of y and z */
     PRIM_DOT2_BF16,  /* x + each lane's two bfloat16 y times z; subnormals may be flushed */
     PRIM_DOT4,       /* x + each lane's four uint8 y times int8 z, wrapping */
-    PRIM_DOT4_I8,    /* the same with int8 y */
+    PRIM_DOT4_I8,    /* the same with int8 y; z is never -128 */
+    /* In each 16 bytes, y and z are two runs of 8 int8. x + their dot products, in the order y0 z0,
+     * y0 z1, y1 z0, y1 z1. z is never -128. */
+    PRIM_DOT8_2X2,
     PRIM_SIGN_I8,    /* int8 x, negated where int8 y is negative; anything where y is 0 */
     PRIM_LOOKUP,     /* byte y (0 to 15) of the same 16 bytes of x; 0 where y is negative */
+    PRIM_LOOKUP_I16, /* 16-bit lane y, modulo their count, of x followed by z */
     PRIM_COUNT,
 } primitive;
 
@@ -61,6 +66,7 @@ typedef struct jit_target {
     const char *features;     /* what the CPU must have, as GCC names it, between spaces */
     int vector_bytes;
     int registers;                 /* vector registers */
+    bool spare_adders;             /* integer adds have ports that dot products cannot use */
     const char *register_class;    /* their constraint letter */
     const char *const *options;    /* for the compiler, up to a NULL */
     const struct jit_target *base; /* spells what this one does not; it has the same vectors */
@@ -70,7 +76,7 @@ typedef struct jit_target {
 /* Every primitive in its portable definition, on 16-byte vectors. Runs on any CPU. */
 extern const jit_target target_portable;
 extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
-    target_avx512_bf16;
+    target_avx512_bf16, target_avx512_amd;
 extern const jit_target target_neon, target_neon_dotprod, target_neon_i8mm, target_neon_bf16;
 
 /* For each architecture from the best to the plainest, then the portable one, then NULL. */

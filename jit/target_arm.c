@@ -67,6 +67,7 @@ const jit_target target_neon_i8mm = {
     NEON_VECTORS,
     OPTIONS("-march=armv8.2-a+dotprod+i8mm", "-mtune=neoverse-v1"),
     .base = &target_neon_dotprod,
+    .spellings = {[PRIM_DOT8_2X2] = {"smmla %0.4s, %2.16b, %3.16b", {"0", "w", "w"}}},
 };
 
 const jit_target target_neon_bf16 = {

@@ -30,6 +30,7 @@
     [PRIM_FMAX_LANES] = {across("vmaxps"), {r}, 1},                                                \
     [PRIM_FSUM_LANES] = {across("vaddps"), {r}, 1},                                                \
     [PRIM_SWAP_PAIRS] = {"vpshufd $0xb1, %1, %0", {r "m"}},                                        \
+    [PRIM_PERMUTE] = {"vpermd %1, %2, %0", {r "m", r}},                                            \
     [PRIM_DOT2_U8] = {"vpmaddubsw %2, %1, %0", {r, r "m"}},                                        \
     [PRIM_DOT2_I16] = {"vpmaddwd %2, %1, %0", {r, r "m"}},                                         \
     [PRIM_LOOKUP] = {"vpshufb %2, %1, %0", {r, r "m"}}
@@ -112,6 +113,7 @@ const jit_target target_avx512 = {
             [PRIM_STORE_I16] = {"vpmovdw %1, %0", {"v"}},
             [PRIM_EVENS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = even_lanes},
             [PRIM_ODDS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = odd_lanes},
+            [PRIM_LOOKUP_I16] = {"vpermt2w %3, %2, %0", {"0", "v", "vm"}},
             [PRIM_SIGN_I8] = {"vpmovb2m %3, %%k1\nvpxord %1, %1, %1\nvpsubb %0, %1, %0%{%%k1%}",
                               {"0", "v"},
                               1,
@@ -131,8 +133,18 @@ const jit_target target_avx512_vnni = {
 const jit_target target_avx512_bf16 = {
     .name = "avx512-bf16",
     .architecture = "x86_64",
-    .features = AVX512_FEATURES " avx512vnni avx512bf16 avx512vbmi",
+    .features = AVX512_FEATURES " avx512vnni avx512bf16",
     AVX512_VECTORS,
     .base = &target_avx512_vnni,
     .spellings = {[PRIM_DOT2_BF16] = {"vdpbf16ps %3, %2, %0", {"0", "v", "vm"}}},
+};
+
+/* Zen 4 and later: SSE4A is what tells them from Intel's cores. */
+const jit_target target_avx512_amd = {
+    .name = "avx512-amd",
+    .architecture = "x86_64",
+    .features = AVX512_FEATURES " avx512vnni avx512bf16 sse4a",
+    AVX512_VECTORS,
+    .spare_adders = true,
+    .base = &target_avx512_bf16,
 };

@@ -111,6 +111,13 @@ static void constrain(primitive which, vector *in, int lane, int serial)
             while (dot2_u8(in, at) < INT16_MIN || dot2_u8(in, at) > INT16_MAX)
                 random_fill(&in[1].i8[at], 2);
         break;
+    case PRIM_DOT4_I8:
+    case PRIM_DOT8_2X2:
+        for (int i = 4 * lane; i < 4 * lane + 4; i++) {
+            in[1].i8[i] = (int8_t)edgy_between(-128, 127);
+            in[2].i8[i] = (int8_t)edgy_between(-127, 127);
+        }
+        break;
     case PRIM_LOOKUP:
         for (int i = 4 * lane; i < 4 * lane + 4; i++)
             in[1].u8[i] &= in[1].i8[i] < 0 ? 255 : 15;
@@ -153,6 +160,10 @@ static void evaluate_more(primitive which, const vector *in, int lanes, int lane
     case PRIM_DOT4_I8:
         for (int i = 4 * lane; i < 4 * lane + 4; i++)
             out->u32[lane] += (uint32_t)((which == PRIM_DOT4 ? y->u8[i] : y->i8[i]) * z->i8[i]);
+        break;
+    case PRIM_DOT8_2X2:
+        for (int i = lane / 4 * 16; i < lane / 4 * 16 + 8; i++)
+            out->u32[lane] += (uint32_t)(y->i8[i + lane % 4 / 2 * 8] * z->i8[i + lane % 2 * 8]);
         break;
     default: EXPECT(false, "this test needs the meaning of %s", primitives[which].name);
     }
@@ -199,6 +210,11 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
     case PRIM_LOOKUP:
         for (int i = 4 * lane; i < 4 * lane + 4; i++)
             out->u8[i] = y->i8[i] < 0 ? 0 : x->u8[i / 16 * 16 + y->i8[i]];
+        break;
+    case PRIM_PERMUTE: out->u32[lane] = x->u32[y->u32[lane] % (uint32_t)lanes]; break;
+    case PRIM_LOOKUP_I16:
+        for (int i = half; i < half + 2; i++)
+            out->u16[i] = (y->u16[i] & 2 * lanes ? &in[2] : x)->u16[y->u16[i] % (2 * lanes)];
         break;
     default: evaluate_more(which, in, lanes, lane, out);
     }
