@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "devices.h"
+#include "formats.h"
 
 enum { STAND_IN_SIZE = 4096 }; /* rows and columns for a format that the model lacks */
 
@@ -105,7 +106,7 @@ static exit_code add_missing_formats(case_set *cases)
     bsk_shape shape = {NULL, only->rows ? only->rows : STAND_IN_SIZE,
                        only->cols ? only->cols : STAND_IN_SIZE, 1};
     exit_code code = EXIT_OK;
-    for (int i = 0; !code && (shape.format = bsk_format_name(i)); i++) {
+    for (int i = 0; !code && (shape.format = formats_name(i)); i++) {
         bsk_format_info info;
         if (bsk_format_describe(cases->context, shape.format, &info))
             return fail_in_library();

@@ -2,12 +2,14 @@
 #include "options.h"
 
 extern const command_entry devices_command;
+extern const command_entry formats_command;
 extern const command_entry tune_command;
 extern const command_entry bench_command;
 extern const command_entry check_command;
 
 static const command_entry *const commands[] = {
     &devices_command, //
+    &formats_command, //
     &tune_command,    //
     &bench_command,   //
     &check_command,   //
@@ -17,6 +19,8 @@ static const command_entry *const commands[] = {
 const option_entry device_option = {"device", "NAME", "a device that 'bespoke devices' lists"};
 const option_entry threads_option = {"threads", "N",
                                      "threads to use (default: the physical cores)"};
+const option_entry format_file_option = {"format-file", "FILE",
+                                         "add the format that FILE describes; may be repeated"};
 const option_entry json_option = {"json", NULL, "print one JSON object"};
 const option_entry help_option = {"help", NULL, "print this help", 'h'};
 const option_entry version_option = {"version", NULL, "print the version"};
@@ -25,5 +29,6 @@ const command_entry program = {
     .name = "bespoke",
     .summary = "Generates and tunes quantized-inference kernels for this machine.",
     .subcommands = commands,
-    .options = {&device_option, &threads_option, &json_option, &help_option, &version_option},
+    .options = {&device_option, &threads_option, &format_file_option, &json_option, &help_option,
+                &version_option},
 };

@@ -1,28 +1,15 @@
 #include "devices.h"
 
-#include <stdlib.h>
-#include <strings.h>
-
-static const char *const level_names[] = {
-    [BSK_LOG_WARNING] = "warning", [BSK_LOG_INFO] = "info", [BSK_LOG_DEBUG] = "debug"};
-
-static bsk_log_level last_shown_level;
+#include "formats.h"
 
 static void log_message(void *user, bsk_log_level level, const char *message)
 {
-    if (level <= last_shown_level)
-        tell("%s: %s", level_names[level], message);
-}
-
-static exit_code choose_log_level(void)
-{
-    const char *name = getenv("BESPOKE_LOG");
-    if (!name || !*name)
-        return EXIT_OK;
-    for (last_shown_level = 0; last_shown_level < COUNT_OF(level_names); last_shown_level++)
-        if (strcasecmp(name, level_names[last_shown_level]) == 0)
-            return EXIT_OK;
-    return fail(EXIT_FAILED, "BESPOKE_LOG is '%s', not warning, info or debug", name);
+    static const char *const names[] = {[BSK_LOG_WARNING] = "warning",
+                                        [BSK_LOG_INFO] = "info",
+                                        [BSK_LOG_PLAN] = "plan",
+                                        [BSK_LOG_DEBUG] = "debug"};
+    if (bsk_log_wanted(level))
+        tell("%s: %s", names[level], message);
 }
 
 exit_code device_open_with(const command_line *line, bsk_context_params params,
@@ -30,12 +17,18 @@ exit_code device_open_with(const command_line *line, bsk_context_params params,
 {
     int64_t threads = 0;
     exit_code code = option_count(line, &threads_option, BSK_MAX_THREADS, &threads);
-    if (code || (code = choose_log_level()))
+    if (code)
         return code;
     params.device = params.device ? params.device : option_text(line, &device_option);
     params.threads = (int)threads;
     params.log = log_message;
-    return bsk_context_create(&params, context) ? fail_in_library() : EXIT_OK;
+    if (bsk_context_create(&params, context))
+        return fail_in_library();
+    if ((code = formats_load(line, *context))) {
+        bsk_context_destroy(*context);
+        *context = NULL;
+    }
+    return code;
 }
 
 exit_code device_open(const command_line *line, bsk_context **context)

@@ -6,6 +6,7 @@ cli_sources = gguf_sources + files(
 
 # A line for each command.
 cli_sources += files('devices.c')
+cli_sources += files('formats.c')
 cli_sources += files('tune.c')
 cli_sources += files('bench.c')
 cli_sources += files('check.c')

@@ -40,7 +40,8 @@ struct command_entry {
 
 /* Its subcommands are the commands, and its options are the common ones. */
 extern const command_entry program;
-extern const option_entry device_option, threads_option, json_option, help_option, version_option;
+extern const option_entry device_option, threads_option, format_file_option, json_option,
+    help_option, version_option;
 
 /* Reads on after a mistake, so that the line says whether to report it in JSON. Free the line even
  * on failure. */

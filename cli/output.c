@@ -62,15 +62,11 @@ static size_t printable_length(const char *text)
     return length;
 }
 
-__attribute__((format(printf, 1, 0))) static json_t *printable_list(const char *format,
-                                                                    va_list arguments)
+static json_t *escape(const char *text, const char *kept)
 {
-    char *text;
-    if (vasprintf(&text, format, arguments) < 0)
-        text = allocated(NULL);
     char *escaped = allocate(4 * strlen(text) + 1), *end = escaped;
     for (const char *next = text; *next;) {
-        const size_t length = printable_length(next);
+        const size_t length = strchr(kept, *next) ? 1 : printable_length(next);
         if (length)
             end = mempcpy(end, next, length);
         else
@@ -79,6 +75,21 @@ __attribute__((format(printf, 1, 0))) static json_t *printable_list(const char *
     }
     json_t *string = json_stringn(escaped, (size_t)(end - escaped));
     free(escaped);
+    return string;
+}
+
+json_t *printable_lines(const char *text)
+{
+    return escape(text, "\t\r\n");
+}
+
+__attribute__((format(printf, 1, 0))) static json_t *printable_list(const char *format,
+                                                                    va_list arguments)
+{
+    char *text;
+    if (vasprintf(&text, format, arguments) < 0)
+        text = allocated(NULL);
+    json_t *string = escape(text, "");
     free(text);
     return string;
 }

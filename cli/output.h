@@ -19,6 +19,8 @@ void *allocated(void *memory);
 
 /* A JSON string with \xNN for each byte of a control character or of invalid UTF-8. */
 PRINTF_LIKE(1) json_t *printable(const char *format, ...);
+/* The same for text whose line ends and tabs are to stay. */
+json_t *printable_lines(const char *text);
 /* A line on stderr. */
 PRINTF_LIKE(1) void tell(const char *format, ...);
 /* Tells the run's first failure, keeps it for the report, and returns `code`. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "gguf.h"
+#include "formats.h"
 
 json_t *figure(double value)
 {
@@ -28,8 +28,7 @@ json_t *timed_result_json(const bsk_result *result)
 {
     const double seconds = result->seconds;
     const double weights = (double)result->shape.rows * (double)result->shape.cols;
-    const gguf_type *type = gguf_find_named_type(result->shape.format);
-    const double bytes = type ? weights / type->block_elements * type->block_bytes : 0;
+    const double bytes = weights * formats_weight_bytes(result->shape.format);
     json_t *problem = result_json(result);
     json_object_set_new(problem, "seconds", figure(seconds));
     json_object_set_new(problem, "default_seconds", figure(result->default_seconds));

@@ -72,8 +72,7 @@ static json_t *problem_row(const json_t *problem, const table_column *columns, s
     return row;
 }
 
-/* The first and last columns are flush left, the others flush right. */
-static void print_aligned(const json_t *rows)
+void table_print_rows(const json_t *rows)
 {
     const size_t count = json_array_size(json_array_get(rows, 0));
     int *widths = allocated(calloc(count, sizeof *widths));
@@ -108,7 +107,7 @@ bool table_print(const json_t *report, const table_column *columns, size_t count
     }
     device_print(json_object_get(report, "device"));
     printf("knobs: %s\n\n", json_string_value(legend));
-    print_aligned(rows);
+    table_print_rows(rows);
     if (provisional)
         puts("* provisional: other work disturbed the tuning; 'bespoke tune --force' repeats it");
     json_decref(rows);

@@ -13,6 +13,9 @@ typedef struct {
 
 enum { SCIENTIFIC = -1 };
 
+/* An array of rows of strings. The first and last columns are flush left, the others right. */
+void table_print_rows(const json_t *rows);
+
 /* The skipped tensors, the device, and a row for each problem: its case, these columns and its
  * knobs. Returns whether there was a row. */
 bool table_print(const json_t *report, const table_column *columns, size_t count);

@@ -45,6 +45,8 @@ context_log(const bsk_context *context, bsk_log_level level, const char *format,
 bsk_status resolve_budget(double given, double otherwise, double *seconds);
 
 /* registry.c */
+/* Parses a description, which it copies, and lays it out. `file` labels a mistake. */
+bsk_status format_entry_make(const char *text, size_t size, const char *file, format_entry **entry);
 bsk_status find_format(bsk_context *context, const char *name, const format_entry **entry);
 void free_registry(bsk_context *context);
 

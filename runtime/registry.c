@@ -5,6 +5,8 @@
 
 #include "runtime/context.h"
 
+_Static_assert(BSK_MAX_DESCRIPTION == FORMAT_MAX_TEXT, "the header states the parser's limit");
+
 const char *bsk_format_name(int index)
 {
     for (const format_source *source = builtin_formats; source->name; source++)
@@ -13,46 +15,138 @@ const char *bsk_format_name(int index)
     return NULL;
 }
 
-static bsk_status unknown_format(const char *name)
+static const format_source *find_builtin(const char *name)
+{
+    for (const format_source *source = builtin_formats; source->name; source++)
+        if (strcasecmp(source->name, name) == 0)
+            return source;
+    return NULL;
+}
+
+static bsk_status unknown_format(const bsk_context *context, const char *name)
 {
     set_error("no format '%.64s'; there are", name);
     for (const format_source *source = builtin_formats; source->name; source++)
         set_error("%s %s", bsk_last_error(), source->name);
+    for (const format_entry *entry = context->formats; entry; entry = entry->next)
+        if (!find_builtin(entry->format->name))
+            set_error("%s %s", bsk_last_error(), entry->format->name);
     return BSK_UNSUPPORTED;
 }
 
-static bsk_status add_format(bsk_context *context, const format_source *source)
+static void entry_free(format_entry *entry)
 {
-    format_entry *entry = calloc(1, sizeof *entry);
-    if (!entry)
-        return OUT_OF_MEMORY();
+    format_free(entry->format);
+    free(entry);
+}
+
+/* A long path loses its start, so that the cause still fits in the message. */
+static bsk_status refuse(bsk_status status, const char *file, const format_error *error)
+{
+    const size_t room = MESSAGE_SIZE - sizeof error->text - sizeof "...:", length = strlen(file);
+    if (length > room)
+        return FAIL(status, "...%s:%s", file + length - room, error->text);
+    return FAIL(status, "%s:%s", file, error->text);
+}
+
+bsk_status format_entry_make(const char *text, size_t size, const char *file, format_entry **entry)
+{
     format_error error;
-    entry->text = source->text;
-    entry->format = format_parse(source->text, strlen(source->text), &error);
-    const char *problem = entry->format ? layout_derive(entry->format, &entry->layout) : error.text;
-    if (problem) {
-        format_free(entry->format);
-        free(entry);
-        return FAIL(BSK_UNSUPPORTED, "format %s: %s", source->name, problem);
+    weight_format *format = format_parse(text, size, &error);
+    if (!format)
+        return refuse(BSK_INVALID, file, &error);
+    format_entry *made = calloc(1, sizeof *made + size + 1);
+    if (!made) {
+        format_free(format);
+        return OUT_OF_MEMORY();
     }
-    entry->next = context->formats;
-    context->formats = entry;
+    made->text = memcpy(made + 1, text, size);
+    made->format = format;
+    const char *problem = layout_derive(format, &made->layout);
+    if (problem) {
+        format_fail(&error, format->weight->line, format->weight->column,
+                    "the kernels cannot run %s: %s", format->name, problem);
+        entry_free(made);
+        return refuse(BSK_UNSUPPORTED, file, &error);
+    }
+    *entry = made;
     return BSK_OK;
+}
+
+static const format_entry *find_entry(const bsk_context *context, const char *name)
+{
+    const format_entry *entry = context->formats;
+    while (entry && strcasecmp(entry->format->name, name) != 0)
+        entry = entry->next;
+    return entry;
+}
+
+static const format_entry *keep(bsk_context *context, format_entry *entry)
+{
+    entry->next = context->formats;
+    return context->formats = entry;
 }
 
 bsk_status find_format(bsk_context *context, const char *name, const format_entry **entry)
 {
     if (!name)
         return FAIL(BSK_INVALID, "the format's name is NULL");
-    for (*entry = context->formats; *entry; *entry = (*entry)->next)
-        if (strcasecmp((*entry)->format->name, name) == 0)
-            return BSK_OK;
-    const format_source *source = builtin_formats;
-    while (source->name && strcasecmp(source->name, name) != 0)
-        source++;
-    const bsk_status status = source->name ? add_format(context, source) : unknown_format(name);
-    *entry = context->formats;
+    if ((*entry = find_entry(context, name)))
+        return BSK_OK;
+    const format_source *source = find_builtin(name);
+    if (!source)
+        return unknown_format(context, name);
+    format_entry *made;
+    const bsk_status status =
+        format_entry_make(source->text, strlen(source->text), source->name, &made);
+    if (!status)
+        *entry = keep(context, made);
     return status;
+}
+
+/* Takes over `made`. */
+static bsk_status add_entry(bsk_context *context, format_entry *made, const char *file,
+                            const format_entry **entry)
+{
+    const weight_format *format = made->format;
+    const bool builtin = find_builtin(format->name);
+    if (!builtin && !find_entry(context, format->name)) {
+        *entry = keep(context, made);
+        return BSK_OK;
+    }
+    bsk_status status = find_format(context, format->name, entry);
+    if (!status && (*entry)->format->hash != format->hash) {
+        format_error error = {{0}};
+        format_fail(&error, format->name_line, format->name_column,
+                    "%s format is called '%s'; give this one another name",
+                    builtin ? "a built-in" : "an earlier", (*entry)->format->name);
+        status = refuse(BSK_INVALID, file, &error);
+    }
+    entry_free(made);
+    return status;
+}
+
+static void describe(const weight_format *format, bsk_format_info *info)
+{
+    *info = (bsk_format_info){.block_elements = format->elements, .block_bytes = format->bytes};
+    snprintf(info->name, sizeof info->name, "%s", format->name);
+}
+
+bsk_status bsk_format_add(bsk_context *context, const char *text, size_t size, const char *file,
+                          bsk_format_info *info)
+{
+    REQUIRE(context);
+    REQUIRE(text);
+    file = file ? file : "description";
+    format_entry *made;
+    bsk_status status = format_entry_make(text, size, file, &made);
+    if (status)
+        return status;
+    const format_entry *entry;
+    context_enter(context);
+    if (!(status = add_entry(context, made, file, &entry)) && info)
+        describe(entry->format, info);
+    return context_leave(context, status);
 }
 
 bsk_status bsk_format_describe(bsk_context *context, const char *format, bsk_format_info *info)
@@ -62,11 +156,20 @@ bsk_status bsk_format_describe(bsk_context *context, const char *format, bsk_for
     const format_entry *entry;
     context_enter(context);
     const bsk_status status = find_format(context, format, &entry);
-    if (!status) {
-        *info = (bsk_format_info){.block_elements = entry->format->elements,
-                                  .block_bytes = entry->format->bytes};
-        snprintf(info->name, sizeof info->name, "%s", entry->format->name);
-    }
+    if (!status)
+        describe(entry->format, info);
+    return context_leave(context, status);
+}
+
+bsk_status bsk_format_text(bsk_context *context, const char *format, const char **text)
+{
+    REQUIRE(context);
+    REQUIRE(text);
+    const format_entry *entry;
+    context_enter(context);
+    const bsk_status status = find_format(context, format, &entry);
+    if (!status)
+        *text = entry->text;
     return context_leave(context, status);
 }
 
@@ -74,7 +177,6 @@ void free_registry(bsk_context *context)
 {
     for (format_entry *format = context->formats, *next; format; format = next) {
         next = format->next;
-        format_free(format->format);
-        free(format);
+        entry_free(format);
     }
 }

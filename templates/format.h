@@ -91,6 +91,7 @@ typedef struct {
 
 typedef struct {
     char name[FORMAT_MAX_NAME];
+    int name_line, name_column;
     int elements, bytes; /* of a block */
     uint64_t hash;       /* of the words, blind to spacing, comments and letter case */
     format_field fields[FORMAT_MAX_FIELDS];
@@ -114,6 +115,8 @@ void format_free(weight_format *format);
 
 /* The reference decoder: one block to `elements` weights. */
 void format_decode(const weight_format *format, const uint8_t *block, double *weights);
+/* The weight of an element whose fields have these values, one for each field. */
+double format_weight(const weight_format *format, const double *values, int element);
 /* The number that these bits of a field stand for. For FIELD_SIGNS7: all eight sign bits. */
 double field_number(const format_field *field, uint32_t bits);
 /* The bits of the finite number nearest to `number` that an integer or real field can hold. */

@@ -4,7 +4,7 @@
 typedef struct {
     const weight_format *format;
     const uint8_t *block;
-    const double *values; /* of all fields, once they are read */
+    const double *values; /* of each field, at this element */
     int index;
 } decoder;
 
@@ -51,21 +51,13 @@ static unsigned digit_of(unsigned byte, int64_t place)
     return byte * 3 >> 8;
 }
 
-static double field_value(const decoder *d, const format_field *field)
-{
-    const double value = d->values[field->first + d->index * field->count / d->format->elements];
-    if (field->kind == FIELD_SIGNS7)
-        return (unsigned)value >> d->index % 8 & 1 ? -1 : 1;
-    return value;
-}
-
 static double evaluate(const decoder *d, const expr *node)
 {
     const weight_format *f = d->format;
     switch (node->op) {
     case EXPR_NUMBER: return node->number;
     case EXPR_INDEX: return d->index;
-    case EXPR_FIELD: return field_value(d, &f->fields[node->which]);
+    case EXPR_FIELD: return d->values[node->which];
     case EXPR_TABLE: return f->entries[f->tables[node->which].first + integer(d, node->arg[0])];
     case EXPR_BITS: return read_bits(d, node);
     case EXPR_DIGIT: return digit_of(d->block[integer(d, node->arg[0])], integer(d, node->arg[1]));
@@ -78,17 +70,27 @@ static double evaluate(const decoder *d, const expr *node)
     }
 }
 
+double format_weight(const weight_format *format, const double *values, int element)
+{
+    return evaluate(&(decoder){format, NULL, values, element}, format->weight);
+}
+
 void format_decode(const weight_format *format, const uint8_t *block, double *weights)
 {
-    double values[FORMAT_MAX_VALUES];
-    decoder d = {format, block, values, 0};
-    for (const format_field *field = format->fields; field < format->fields + format->field_count;
-         field++)
-        for (d.index = 0; d.index < field->count; d.index++)
-            values[field->first + d.index] =
-                field_number(field, (uint32_t)integer(&d, field->source));
-    for (d.index = 0; d.index < format->elements; d.index++)
-        weights[d.index] = evaluate(&d, format->weight);
+    double numbers[FORMAT_MAX_FIELDS], values[FORMAT_MAX_FIELDS];
+    int next[FORMAT_MAX_FIELDS] = {0}; /* each field's next value */
+    for (int element = 0; element < format->elements; element++) {
+        for (int f = 0; f < format->field_count; f++) {
+            const format_field *field = &format->fields[f];
+            if (element * field->count == next[f] * format->elements) {
+                const decoder d = {format, block, values, next[f]++};
+                values[f] = numbers[f] = field_number(field, (uint32_t)integer(&d, field->source));
+            }
+            if (field->kind == FIELD_SIGNS7)
+                values[f] = (unsigned)numbers[f] >> element % 8 & 1 ? -1 : 1;
+        }
+        weights[element] = format_weight(format, values, element);
+    }
 }
 
 static uint8_t with_digit(uint8_t byte, int place, unsigned digit)

@@ -50,7 +50,7 @@ static void skip_space(lexer *l)
             comment = false;
         } else if (c == '#') {
             comment = true;
-        } else if (!comment && c != ' ' && c != '\t') {
+        } else if (!c || (!comment && c != ' ' && c != '\t')) {
             return;
         }
     }

@@ -344,6 +344,8 @@ static void parse_description(parser *p)
 {
     weight_format *f = p->format;
     lexer_expect(&p->in, "format");
+    f->name_line = p->in.next.line;
+    f->name_column = p->in.next.column;
     parse_new_name(p, f->name);
     lexer_expect(&p->in, "block");
     f->elements = parse_count(p, FORMAT_MAX_ELEMENTS);

@@ -8,6 +8,7 @@
 
 /* Enough outputs that two errors of the same rounding differ by far less than the 10% allowed. */
 enum { ROWS = 128, COLS = 2048, TOKENS = 64 };
+enum { SAMPLE_STRIDE = 7 };
 
 static enum ggml_type type_of(const weight_format *format)
 {
@@ -21,9 +22,12 @@ static enum ggml_type type_of(const weight_format *format)
     test_fail(__FILE__, __LINE__, "ggml has no type %s", format->name);
 }
 
-static test_matrix quantized_by_ggml(const weight_format *format, int64_t rows)
+/* Quantized by ggml. That takes seconds to index a grid, so a short run leaves those random. */
+static test_matrix usual_matrix(const weight_format *format, int64_t rows)
 {
     const test_matrix m = matrix_make(format, rows, COLS);
+    if (format->entry_count > 256 && !full_run())
+        return m;
     float *source = allocate(rows * COLS, sizeof *source);
     for (int64_t i = 0; i < rows * COLS; i++)
         source[i] = (float)(0.02 * random_normal(&test_random));
@@ -60,9 +64,7 @@ static void expect_same_values(const test_matrix *m)
 static void expect_decodes_as_ggml(const char *description)
 {
     weight_format *format = parse_format(description);
-    /* ggml takes seconds to index a grid for its quantizer. */
-    const bool slow = format->entry_count > 256 && !full_run();
-    const test_matrix m = slow ? matrix_make(format, 16, COLS) : quantized_by_ggml(format, 16);
+    const test_matrix m = usual_matrix(format, 16);
     expect_same_values(&m);
     for (int round = 0; round < (full_run() ? 16 : 2); round++) {
         random_fill(m.bytes, m.size);
@@ -123,9 +125,12 @@ static double our_error(const bsk_weights *weights, const test_product *p, int64
 static void errors_are_within_a_tenth_of_ggmls(void **state)
 {
     bsk_context *context = open_context((bsk_context_params){0});
+    const int sample = random_between(0, SAMPLE_STRIDE - 1);
     for (const format_source *source = builtin_formats; source->name; source++) {
+        if (!full_run() && (source - builtin_formats) % SAMPLE_STRIDE != sample)
+            continue;
         weight_format *format = parse_format(source->text);
-        const test_matrix m = quantized_by_ggml(format, ROWS);
+        const test_matrix m = usual_matrix(format, ROWS);
         bsk_weights *weights = create_weights(context, &m);
         for (input_kind kind = INPUT_ORDINARY; kind <= INPUT_OUTLIERS; kind++) {
             test_product p = product_make(&m, kind, TOKENS, 0);

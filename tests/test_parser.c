@@ -1,5 +1,6 @@
 /* The description language: what it means, and how it reports mistakes. */
 #include <ctype.h>
+#include <math.h>
 
 #include "tests/support.h"
 
@@ -41,6 +42,11 @@ static void mistakes_have_a_place_and_a_cause(void **state)
         {HEAD CODE "weight = c * 4000000000 * 2", "4:25:", "exceed 2^40"},
         {HEAD CODE "weight = 4294967296", "4:10:", "below 2^32"},
         {HEAD CODE "table v = [1, 2]\nweight = v[c]", "5:10:", "outside the 2 entries"},
+        {HEAD "field c[4] u2 = digit(i, 5)\nweight = c", "3:17:", "digits 0 to 4"},
+        {HEAD "field c[4] u2 = digit(4, i)\nweight = c", "3:17:", "outside the block"},
+        {HEAD "field s signs7 = bits(0, 0, 7)", "3:7:", "every 8 elements"},
+        {HEAD "table v = [1, 2] spelled 01 12", "3:29:", "'12' has a digit other than 0 to 1"},
+        {HEAD "table v = [1, 2] spelled weight", "3:26:", "expected digits"},
         {HEAD CODE "weight = (c", "4:12:", "expected ')'"},
         {HEAD CODE "weight = c c", "4:12:", "the end of the file"},
         {HEAD CODE "weight = c \xc3\x97 2", "4:12:", "byte 0xc3"},
@@ -49,6 +55,7 @@ static void mistakes_have_a_place_and_a_cause(void **state)
     for (int i = 0; i < COUNT(cases); i++)
         expect_mistake(cases[i][0], strlen(cases[i][0]), cases[i][1], cases[i][2]);
     expect_mistake("format\0t", 8, "1:7:", "byte 0x00");
+    expect_mistake("# a\0comment", 11, "1:4:", "byte 0x00");
 }
 
 /* In `pattern`, a # stands for the number of the repeat. */
@@ -103,6 +110,29 @@ static void expressions_mean_what_they_do_in_c(void **state)
     }
 }
 
+static void numbers_encode_to_their_own_bits(void **state)
+{
+    static const char *const kinds[] = {"u5",   "i5",   "i1",   "sign", "f16",
+                                        "bf16", "e8m0", "e4m3", "ue4m3"};
+    for (int i = 0; i < COUNT(kinds); i++) {
+        char text[128];
+        snprintf(text, sizeof text, HEAD "field c %s = bits(0, 0, 1) weight = c", kinds[i]);
+        weight_format *format = parse_format(text);
+        const format_field *field = format->fields;
+        /* These two end in what other programs read as NaN. */
+        const uint32_t count =
+            field->kind == FIELD_UE4M3 ? 0x7f : (1u << field->bits) - (field->kind == FIELD_E8M0);
+        for (uint32_t bits = 0; bits < count; bits++) {
+            const double number = field_number(field, bits);
+            EXPECT(!isfinite(number) || (field_encode(field, number) == bits &&
+                                         field_encode(field, number * 1.0002) == bits),
+                   "%s, bits %#x", kinds[i], bits);
+        }
+        EXPECT(isfinite(field_number(field, field_encode(field, 1e300))), "%s overflows", kinds[i]);
+        format_free(format);
+    }
+}
+
 static uint64_t hash_of(const char *text)
 {
     weight_format *format = parse_format(text);
@@ -149,6 +179,7 @@ int main(void)
         cmocka_unit_test(mistakes_have_a_place_and_a_cause),
         cmocka_unit_test(sizes_are_bounded),
         cmocka_unit_test(expressions_mean_what_they_do_in_c),
+        cmocka_unit_test(numbers_encode_to_their_own_bits),
         cmocka_unit_test(the_hash_ignores_style),
         cmocka_unit_test(the_hash_sees_content),
     };

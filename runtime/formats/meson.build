@@ -1,0 +1,1 @@
+core_sources += files('convert.c', 'quantize.c', 'scalar.c')

@@ -52,25 +52,18 @@ static void *watch_parent(void *unused)
     _exit(EXIT_FAILURE);
 }
 
-/* A format that is new keeps the text. */
-static bsk_status take_format(worker_state *w, char **text, const format_entry **entry)
+static bsk_status take_format(worker_state *w, const char *text, const format_entry **entry)
 {
     for (*entry = w->formats; *entry; *entry = (*entry)->next)
-        if (strcmp((*entry)->text, *text) == 0)
+        if (strcmp((*entry)->text, text) == 0)
             return BSK_OK;
-    format_error error;
-    format_entry made = {.next = w->formats, .text = *text};
-    made.format = format_parse(*text, strlen(*text), &error);
-    const char *problem = made.format ? layout_derive(made.format, &made.layout) : error.text;
-    format_entry *kept = problem ? NULL : malloc(sizeof made);
-    if (!kept) {
-        format_free(made.format);
-        return problem ? FAIL(BSK_UNSUPPORTED, "%s", problem) : OUT_OF_MEMORY();
+    format_entry *made;
+    const bsk_status status = format_entry_make(text, strlen(text), "description", &made);
+    if (!status) {
+        made->next = w->formats;
+        *entry = w->formats = made;
     }
-    *kept = made;
-    *entry = w->formats = kept;
-    *text = NULL;
-    return BSK_OK;
+    return status;
 }
 
 static bsk_status compile(const worker_operation *op, const worker_task *task,
@@ -115,7 +108,7 @@ static bsk_status serve(worker_state *w, const worker_request *request, request_
     worker_task task = {request, .spec = parts->spec, .target = target_find(request->target),
                         .pool = w->pool};
     for (int i = 0; !status && i < MAX_FORMATS && request->text_sizes[i]; i++)
-        status = take_format(w, &parts->texts[i], &task.formats[i]);
+        status = take_format(w, parts->texts[i], &task.formats[i]);
     if (!status && !parts->binary.size) {
         status = compile(*op, &task, &parts->binary);
         reply->binary_size = parts->binary.size;

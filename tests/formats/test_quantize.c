@@ -1,0 +1,230 @@
+/* The quantizer, beside ggml's and on formats that ggml lacks. */
+#include <float.h>
+#include <math.h>
+
+#include <ggml.h>
+
+#include "runtime/formats/scalar.h"
+#include "tests/support.h"
+
+enum { WEIGHTS = 1 << 14 };
+
+typedef enum {
+    NORMAL,
+    HEAVY_TAILS,
+    UNEVEN_GROUPS,
+    SHIFTED,
+    POSITIVE,
+    NEGATIVE,
+    LARGE,
+    TERNARY,
+    DATA_KINDS
+} data_kind;
+
+static float source[WEIGHTS];
+static uint8_t bytes[4 * WEIGHTS];
+
+static void fill(data_kind kind)
+{
+    double gain = 1;
+    for (int i = 0; i < WEIGHTS; i++) {
+        const double normal = 0.02 * random_normal(&test_random);
+        gain = i % 16 ? gain : exp(random_normal(&test_random));
+        const double values[DATA_KINDS] = {
+            [NORMAL] = normal,
+            [HEAVY_TAILS] = normal * exp(0.7 * random_normal(&test_random)),
+            [UNEVEN_GROUPS] = normal * gain,
+            [SHIFTED] = normal + 0.02,
+            [POSITIVE] = normal + 0.2,
+            [NEGATIVE] = normal - 0.2,
+            [LARGE] = 500 * normal,
+            [TERNARY] = 0.125 * random_between(-1, 1),
+        };
+        source[i] = (float)values[kind];
+    }
+}
+
+/* Relative L2, of `bytes` against `source`. */
+static double error_in(const weight_format *format)
+{
+    double error = 0, size = 0, decoded[FORMAT_MAX_ELEMENTS];
+    for (ptrdiff_t block = 0; block < WEIGHTS / format->elements; block++) {
+        format_decode(format, bytes + block * format->bytes, decoded);
+        for (int i = 0; i < format->elements; i++) {
+            const double weight = (double)source[block * format->elements + i];
+            error += pow(decoded[i] - weight, 2);
+            size += pow(weight, 2);
+        }
+    }
+    return size > 0 ? sqrt(error / size) : error;
+}
+
+static double our_error(const weight_format *format)
+{
+    scalar_format scalar;
+    const char *problem = scalar_derive(format, &scalar);
+    EXPECT(!problem, "%s: %s", format->name, problem);
+    for (ptrdiff_t block = 0; block < WEIGHTS / format->elements; block++)
+        quantize_block(&scalar, source + block * format->elements, bytes + block * format->bytes);
+    return error_in(format);
+}
+
+static weight_format *load(const char *folder, const char *name)
+{
+    char path[128];
+    snprintf(path, sizeof path, "../../%s/%s", folder, name);
+    char *text = read_description(path);
+    weight_format *format = parse_format(text);
+    free(text);
+    return format;
+}
+
+static void compare_with_ggml(const weight_format *format, enum ggml_type type)
+{
+    printf("%-8s", format->name);
+    for (data_kind kind = 0; kind < DATA_KINDS; kind++) {
+        fill(kind);
+        ggml_quantize_chunk(type, source, bytes, 0, 1, WEIGHTS, NULL);
+        const double theirs = error_in(format), ours = our_error(format);
+        printf(" %5.3f", (ours + 1e-9) / (theirs + 1e-9));
+        /* Weights that a format can hold exactly leave only the rounding of a 16-bit scale. */
+        EXPECT(ours <= 1.05 * theirs + (kind == TERNARY && theirs < 1e-3 ? 1e-3 : 0),
+               "%s, data %d: %g, and in ggml %g", format->name, kind, ours, theirs);
+    }
+    putchar('\n');
+}
+
+static void errors_are_within_a_twentieth_of_ggmls(void **state)
+{
+    int compared = 0;
+    for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
+        if (type != GGML_TYPE_F32 && !ggml_get_type_traits(type)->to_float)
+            continue;
+        weight_format *format = load("templates/formats", ggml_type_name(type));
+        scalar_format scalar;
+        if (format->entry_count > 256) {
+            EXPECT(scalar_derive(format, &scalar), "the grid of %s passes for levels",
+                   format->name);
+        } else {
+            compare_with_ggml(format, type);
+            compared++;
+        }
+        format_free(format);
+    }
+    assert_int_equal(compared, 22);
+}
+
+/* Each bound is 10% above the best even or Lloyd-Max quantizer of as many bits, for normal data. */
+static void users_formats_get_what_their_bits_allow(void **state)
+{
+    static const struct {
+        const char *folder, *name;
+        double bound;
+    } cases[] = {
+        {"examples", "nf4", 0.107},          {"examples", "gptq3", 0.213},
+        {"tests/formats", "signed3", 0.213}, {"tests/formats", "groups8", 0.38},
+        {"tests/formats", "groups64", 0.02}, {"tests/formats", "offset8", 0.0103},
+    };
+    fill(NORMAL);
+    for (int i = 0; i < COUNT(cases); i++) {
+        weight_format *format = load(cases[i].folder, cases[i].name);
+        const double error = our_error(format);
+        EXPECT(error < cases[i].bound, "%s: %g", format->name, error);
+        format_free(format);
+    }
+}
+
+static void extreme_weights_stay_finite(void **state)
+{
+    static const float extremes[] = {0, 0x1p-149f, 1e-30f, 1e-7f, 1, 7e4f, 1e30f, FLT_MAX};
+    for (const format_source *each = builtin_formats; each->name; each++) {
+        weight_format *format = parse_format(each->text);
+        scalar_format scalar;
+        for (int round = 0; round < 2 && !scalar_derive(format, &scalar); round++) {
+            for (int i = 0; i < WEIGHTS; i++) {
+                const int limit = i / 256 % COUNT(extremes);
+                source[i] = (float)round * (i / 2048 % 2 ? extremes[limit]
+                                                         : extremes[random_between(0, limit)] *
+                                                               (float)random_between(-1, 1));
+            }
+            const double error = our_error(format);
+            EXPECT(error <= round * 1.01, "%s, round %d: %g", format->name, round, error);
+        }
+        format_free(format);
+    }
+}
+
+static void other_shapes_are_refused(void **state)
+{
+    static const char *const weights[] = {"d * d * c",   "d * c + i", "d * c * c * d + m",
+                                          "(d + m) * c", "d",         "d * c + m * m"};
+    for (int i = 0; i < COUNT(weights); i++) {
+        char text[256];
+        snprintf(text, sizeof text,
+                 "format t block 8 elements 12 bytes field d f16 = u16(0) field m f16 = u16(2) "
+                 "field c[8] u8 = u8(4 + i) weight = %s",
+                 weights[i]);
+        weight_format *format = parse_format(text);
+        scalar_format scalar;
+        EXPECT(scalar_derive(format, &scalar), "'%s' is accepted", weights[i]);
+        format_free(format);
+    }
+}
+
+static void the_public_calls_agree_on_any_threads(void **state)
+{
+    enum { SIZE = WEIGHTS / 256 * 144 };
+    static uint8_t made[SIZE];
+    static float back[WEIGHTS], theirs[WEIGHTS];
+    weight_format *format = builtin_format("q4_K");
+    fill(HEAVY_TAILS);
+    our_error(format);
+    ggml_get_type_traits(GGML_TYPE_Q4_K)->to_float(bytes, theirs, WEIGHTS);
+    for (int threads = 1; threads <= 3; threads += 2) {
+        bsk_context *context = open_context((bsk_context_params){.threads = threads});
+        random_fill(made, SIZE);
+        random_fill(back, sizeof back);
+        EXPECT_OK(bsk_quantize(context, "Q4_k", source, WEIGHTS, made, SIZE));
+        assert_memory_equal(made, bytes, SIZE);
+        EXPECT_OK(bsk_dequantize(context, "q4_K", made, SIZE, back, WEIGHTS));
+        assert_memory_equal(back, theirs, sizeof back);
+        bsk_context_destroy(context);
+    }
+    format_free(format);
+}
+
+static void bad_arguments_change_nothing(void **state)
+{
+    bsk_context *context = open_context((bsk_context_params){0});
+    uint8_t block[18] = {7};
+    float weights[32] = {[5] = NAN};
+    EXPECT_FAILURE(bsk_quantize(context, "q4_0", weights, 32, block, 18), BSK_INVALID,
+                   "weight 5 is not a number");
+    weights[5] = -INFINITY;
+    EXPECT_FAILURE(bsk_quantize(context, "q4_0", weights, 32, block, 18), BSK_INVALID, "infinite");
+    EXPECT_FAILURE(bsk_quantize(context, "q4_0", weights, 31, block, 18), BSK_INVALID,
+                   "whole number");
+    EXPECT_FAILURE(bsk_quantize(context, "q4_0", weights, -32, block, 18), BSK_INVALID,
+                   "whole number");
+    EXPECT_FAILURE(bsk_quantize(context, "q4_0", weights, 32, block, 17), BSK_INVALID,
+                   "18 bytes, not 17");
+    EXPECT_FAILURE(bsk_quantize(context, "q4_0", NULL, 32, block, 18), BSK_INVALID, "is NULL");
+    EXPECT_FAILURE(bsk_dequantize(context, "q4", block, 18, weights, 32), BSK_UNSUPPORTED,
+                   "no format");
+    EXPECT_OK(bsk_quantize(context, "q4_0", weights, 0, block, 0));
+    assert_int_equal(block[0], 7);
+    bsk_context_destroy(context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(errors_are_within_a_twentieth_of_ggmls),
+        cmocka_unit_test(users_formats_get_what_their_bits_allow),
+        cmocka_unit_test(extreme_weights_stay_finite),
+        cmocka_unit_test(other_shapes_are_refused),
+        cmocka_unit_test(the_public_calls_agree_on_any_threads),
+        cmocka_unit_test(bad_arguments_change_nothing),
+    };
+    return RUN_TESTS(tests);
+}
