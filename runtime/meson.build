@@ -3,6 +3,7 @@ core_sources += files(
   'matmul_operation.c', 'memory.c', 'module.c', 'operation.c',
   'pool.c', 'problem.c', 'protocol.c', 'registry.c', 'search.c', 'shapes.c', 'tune.c',
   'weights.c', 'worker_client.c')
+core_sources += files('shares.c', 'topology.c')
 worker_sources += files('worker/check.c', 'worker/compile.c', 'worker/fixture.c',
                         'worker/matmul.c', 'worker/reference.c', 'worker/timing.c')
 headers += files('operation.h', 'protocol.h')

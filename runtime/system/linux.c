@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <link.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,12 @@ void system_prefer_huge_pages(void *pages, size_t size)
 void system_discard_pages(void *pages, size_t size)
 {
     madvise(pages, size, MADV_DONTNEED);
+}
+
+int system_current_cpu(void)
+{
+    const int cpu = sched_getcpu();
+    return cpu < 0 ? 0 : cpu;
 }
 
 int system_cpu_quota(void)

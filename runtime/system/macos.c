@@ -80,6 +80,12 @@ void system_discard_pages(void *pages, size_t size)
     madvise(pages, size, MADV_FREE);
 }
 
+/* A Mac with Apple Silicon has one memory node, so nothing depends on this. */
+int system_current_cpu(void)
+{
+    return 0;
+}
+
 int system_cpu_quota(void)
 {
     return INT_MAX;

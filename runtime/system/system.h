@@ -32,6 +32,8 @@ int system_close_from(posix_spawn_file_actions_t *actions, int first);
 void system_prefer_huge_pages(void *pages, size_t size);
 void system_discard_pages(void *pages, size_t size);
 
+/* The logical CPU on which the calling thread runs now; 0 if the system does not say. */
+int system_current_cpu(void);
 /* Whole CPUs that the process's container allows; INT_MAX if there is no limit. */
 int system_cpu_quota(void);
 
