@@ -167,6 +167,7 @@ void bsk_context_destroy(bsk_context *context)
     free_shapes(context);
     free_registry(context);
     workspace_release(&context->space);
+    attention_release(&context->attention);
     cache_close(context->cache);
     pthread_mutex_destroy(&context->lock);
     free(context);

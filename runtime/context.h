@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "cache/cache.h"
+#include "runtime/attention/launch.h"
 #include "runtime/cpu.h"
 #include "runtime/launch.h"
 #include "runtime/shapes.h"
@@ -30,6 +31,7 @@ struct bsk_context {
     bsk_log_level log_level;
     weight_heap heap;
     matmul_workspace space;
+    attention_workspace attention;
     double budget_left;
     int64_t compiled, measured;
 };

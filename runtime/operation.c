@@ -1,11 +1,13 @@
 #include "runtime/operation.h"
 
 extern const operation matmul_operation;
+extern const operation attention_operation;
 
 const operation *tuned_operation(int index)
 {
     static const operation *const operations[] = {
         &matmul_operation,
+        &attention_operation,
     };
     return (size_t)index < sizeof operations / sizeof(operation *) ? operations[index] : NULL;
 }

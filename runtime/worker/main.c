@@ -14,11 +14,13 @@
 #include "runtime/worker/compile.h"
 #include "runtime/worker/operation.h"
 
+extern const worker_operation worker_attention;
 extern const worker_operation worker_matmul;
 extern const worker_operation worker_pack;
 extern const worker_operation worker_probe;
 
 static const worker_operation *const operations[] = {
+    &worker_attention,
     &worker_matmul,
     &worker_pack,
     &worker_probe,

@@ -1,0 +1,2 @@
+core_sources += files('element_lanes.c', 'plan.c', 'query_lanes.c', 'rows.c', 'softmax.c', 'stage.c')
+headers += files('attention.h', 'parts.h')

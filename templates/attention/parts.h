@@ -1,0 +1,98 @@
+/* What the attention template's files share. */
+#pragma once
+
+#include "jit/math.h"
+#include "templates/attention/attention.h"
+
+enum { MAX_FLOAT_LANES = IR_MAX_LANES / 4, MAX_ROW_VECTORS = ATTENTION_MAX_HEAD / 4 };
+enum { SUM_MAXIMUM, SUM_TOTAL, SUM_OUTPUTS };
+
+/* An update in progress. */
+typedef struct {
+    ir_builder *b;
+    const attention_plan *plan;
+    ir_val count, masked, queries, sums;
+    ir_val scores; /* strip after strip; they become weights */
+    ir_val steps;  /* vectors of scores in a strip */
+    ir_val decay;  /* a vector for each strip: the factor of its earlier sums */
+} tile_update;
+
+/* The two ways to fill the lanes. */
+typedef struct {
+    void (*load_queries)(ir_builder *b, const attention_plan *plan);
+    void (*score)(const tile_update *u);
+    void (*mask)(const tile_update *u, ir_val mask);
+    void (*accumulate)(const tile_update *u);
+    /* Writes a strip's `sums` times `factor` to its queries' `outputs`, an array of pointers. */
+    void (*store)(ir_builder *b, const attention_plan *plan, ir_address sums, ir_val factor,
+                  ir_val outputs);
+} lane_scheme;
+extern const lane_scheme element_lanes, query_lanes;
+
+static inline ir_address vectors_past(const ir_builder *b, ir_address address, int count)
+{
+    return ir_past(address, (int64_t)count * b->target->vector_bytes);
+}
+
+/* base + index * pitch */
+static inline ir_address nth(ir_builder *b, ir_val base, ir_val index, int pitch)
+{
+    return ir_at(ir_element(b, base, index, ir_index(b, pitch)), 0);
+}
+
+static inline ir_address strip_of(ir_address first, int strip, int pitch)
+{
+    return ir_past(first, (int64_t)strip * pitch);
+}
+
+static inline ir_val load_floats(ir_builder *b, ir_address from)
+{
+    return ir_load(b, ir_vector(b, IR_F32), from);
+}
+
+static inline ir_val broadcast_float(ir_builder *b, ir_address from)
+{
+    return ir_as(b, IR_F32, ir_read(b, PRIM_BROADCAST, from));
+}
+
+static inline ir_val times(ir_builder *b, ir_val x, float factor)
+{
+    return ir_binary(b, IR_MUL, x, ir_floats(b, factor));
+}
+
+/* rows.c */
+
+/* The first element of a row's `vector`. */
+int row_column(const attention_plan *plan, const cache_row *row, int vector);
+/* Lanes of the last vector that repeat the one before. */
+int row_overlap(const attention_plan *plan, const cache_row *row);
+void decode_row(ir_builder *b, const attention_plan *plan, const cache_row *row, ir_val address,
+                int first_vector, int count, ir_val *vectors);
+/* A vector of a float32 row of `size`, or all of a shorter row and then zeros. */
+ir_val load_part(ir_builder *b, ir_address from, int size);
+void store_part(ir_builder *b, ir_address to, int size, ir_val vector);
+typedef struct {
+    ir_val first, stride;
+} row_run;
+/* The run that starts at this argument. Its stride is the next. */
+row_run row_argument(ir_builder *b, int argument);
+ir_val row_in_run(ir_builder *b, row_run run, ir_val position);
+void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val position);
+
+/* softmax.c */
+
+/* `score` plus the float `bias`, or a hidden score where that is minus infinity. */
+ir_val masked_score(ir_builder *b, ir_val score, ir_val bias);
+/* 2^x for x up to 0. It is exactly 0 for a hidden score and, unlike ir_exp, keeps a NaN. */
+ir_val power_of_two(ir_builder *b, ir_val x, bool coarse);
+
+/* stage.c */
+
+/* The unit in which a row, given its sum of squares and largest magnitude, becomes int16. The dot
+ * product of two such rows fits an int32. */
+ir_val dot_step(ir_builder *b, ir_val squares, ir_val largest);
+ir_val magnitude(ir_builder *b, ir_val x);
+/* Two vectors of floats, times `factor` and rounded, as the halves of each lane. */
+ir_val pack_pair(ir_builder *b, ir_val low, ir_val high, ir_val factor);
+enum { LARGEST_STAGED_VALUE = 16383 };
+void build_stage(ir_builder *b, const attention_plan *plan);

@@ -1,0 +1,228 @@
+/* The online softmax, which is the same whatever the lanes are, and the kernel's functions. */
+#include "templates/attention/parts.h"
+
+static const float log2_e = 0x1.715476p0f;
+
+static const lane_scheme *scheme_of(const attention_plan *plan)
+{
+    return plan->staged ? &query_lanes : &element_lanes;
+}
+
+ir_val masked_score(ir_builder *b, ir_val score, ir_val bias)
+{
+    const ir_val below_any_half = ir_binary(b, IR_ADD, bias, ir_floats(b, 1e5f));
+    const ir_val biased = ir_fma(b, bias, ir_floats(b, log2_e), score);
+    return ir_select_negative(b, below_any_half, ir_floats(b, HIDDEN_SCORE), biased);
+}
+
+/* The series are minimax fits from -0.5 to 0.5, with relative errors of 9e-8 and 3e-6. */
+ir_val power_of_two(ir_builder *b, ir_val x, bool coarse)
+{
+    static const float series[2][6] = {
+        {0.00132647973f, 0.00967153826f, 0.0555073382f, 0.240222417f, 0.693146977f, 1},
+        {0.00958296607f, 0.055906706f, 0.240240984f, 0.693124162f, 1}};
+    const float rounder = 0x1.8p23f;
+    const ir_val rounded = ir_binary(b, IR_ADD, x, ir_floats(b, rounder + 127));
+    const ir_val whole = ir_binary(b, IR_SUB, rounded, ir_floats(b, rounder + 127));
+    const ir_val fraction = ir_binary(b, IR_SUB, x, whole);
+    ir_val sum = ir_floats(b, series[coarse][0]);
+    for (int i = 1; i < 6 - coarse; i++)
+        sum = ir_fma(b, sum, fraction, ir_floats(b, series[coarse][i]));
+    const ir_val exponent =
+        ir_as(b, IR_U32, ir_apply2(b, PRIM_FMAX, rounded, ir_floats(b, rounder)));
+    return ir_binary(b, IR_MUL, sum, ir_as(b, IR_F32, ir_immediate(b, IR_SHL, exponent, 23)));
+}
+
+/* The factor that takes sums from their own maximum to a larger one. */
+static ir_val rescaling(ir_builder *b, ir_val own, ir_val larger)
+{
+    return power_of_two(b, ir_binary(b, IR_SUB, own, larger), false);
+}
+
+/* tanh |y| = (1 - e) / (1 + e), where e = exp(-2 |y|). */
+static void cap_scores(const tile_update *u, ir_val cap_address)
+{
+    ir_builder *b = u->b;
+    const ir_val cap = times(b, broadcast_float(b, ir_at(cap_address, 0)), log2_e);
+    const ir_val rate = ir_binary(b, IR_DIV, ir_floats(b, -2 * log2_e), cap);
+    const ir_val strip = ir_repeat(b, ir_index(b, u->plan->strips));
+    const ir_val first = nth(b, u->scores, strip, u->plan->score_pitch).base;
+    const ir_address at = nth(b, first, ir_repeat(b, u->steps), u->plan->vector_bytes);
+    const ir_val score = load_floats(b, at), size = magnitude(b, score);
+    const ir_val e = power_of_two(b, ir_binary(b, IR_MUL, size, rate), false);
+    const ir_val above = ir_binary(b, IR_SUB, ir_floats(b, 1), e);
+    const ir_val ratio = ir_binary(b, IR_DIV, above, ir_binary(b, IR_ADD, e, ir_floats(b, 1)));
+    const ir_val sign = ir_immediate(b, IR_AND, ir_as(b, IR_I32, score), INT32_MIN);
+    ir_store(b, at, ir_binary(b, IR_XOR, ir_as(b, IR_I32, ir_binary(b, IR_MUL, ratio, cap)), sign));
+    ir_end(b);
+    ir_end(b);
+}
+
+static ir_address sum_slot(const tile_update *u, int strip, int slot)
+{
+    return vectors_past(u->b, strip_of(ir_at(u->sums, 0), strip, u->plan->sum_pitch), slot);
+}
+
+/* Raises each strip's maximum to cover the tile, and works out the decay. */
+static void raise_maxima(const tile_update *u, ir_val *maxima)
+{
+    ir_builder *b = u->b;
+    const attention_plan *p = u->plan;
+    ir_val running[MAX_STRIPS];
+    for (int s = 0; s < p->strips; s++)
+        running[s] = ir_var(b, load_floats(b, sum_slot(u, s, SUM_MAXIMUM)));
+    const ir_address at = nth(b, u->scores, ir_repeat(b, u->steps), p->vector_bytes);
+    for (int s = 0; s < p->strips; s++) {
+        const ir_val score = load_floats(b, strip_of(at, s, p->score_pitch));
+        ir_set(b, running[s], ir_apply2(b, PRIM_FMAX, ir_get(b, running[s]), score));
+    }
+    ir_end(b);
+    for (int s = 0; s < p->strips; s++) {
+        maxima[s] = ir_get(b, running[s]);
+        if (!p->staged)
+            maxima[s] = ir_apply1(b, PRIM_FMAX_LANES, maxima[s]);
+        const ir_val before = load_floats(b, sum_slot(u, s, SUM_MAXIMUM));
+        ir_store(b, vectors_past(b, ir_at(u->decay, 0), s), rescaling(b, before, maxima[s]));
+        ir_store(b, sum_slot(u, s, SUM_MAXIMUM), maxima[s]);
+    }
+}
+
+/* Turns scores into weights. A staged tile's rows are not read here, so this prefetches the next.
+ */
+static void weigh(const tile_update *u, const ir_val *maxima)
+{
+    ir_builder *b = u->b;
+    const attention_plan *p = u->plan;
+    const row_run keys = row_argument(b, TILE_KEYS_AHEAD);
+    const row_run values = row_argument(b, TILE_VALUES_AHEAD);
+    ir_val totals[MAX_STRIPS];
+    for (int s = 0; s < p->strips; s++) {
+        const ir_val decay = load_floats(b, vectors_past(b, ir_at(u->decay, 0), s));
+        totals[s] =
+            ir_var(b, ir_binary(b, IR_MUL, decay, load_floats(b, sum_slot(u, s, SUM_TOTAL))));
+    }
+    const ir_val step = ir_repeat(b, u->steps);
+    const ir_address first = nth(b, u->scores, step, p->vector_bytes);
+    for (int s = 0; s < p->strips; s++) {
+        const ir_address at = strip_of(first, s, p->score_pitch);
+        const ir_val weight =
+            power_of_two(b, ir_binary(b, IR_SUB, load_floats(b, at), maxima[s]), p->integer);
+        ir_store(b, at, weight);
+        ir_advance(b, totals[s], weight);
+    }
+    if (p->staged) {
+        prefetch_row(b, &p->key, keys, step);
+        prefetch_row(b, &p->value, values, step);
+    }
+    ir_end(b);
+    for (int s = 0; s < p->strips; s++)
+        ir_store(b, sum_slot(u, s, SUM_TOTAL), ir_get(b, totals[s]));
+}
+
+static void build_update(ir_builder *b, const attention_plan *plan)
+{
+    const lane_scheme *scheme = scheme_of(plan);
+    tile_update u = {.b = b, .plan = plan};
+    ir_function(b, "update");
+    u.steps = u.count = ir_arg(b, IR_I64, TILE_COUNT);
+    u.masked = ir_arg(b, IR_I64, TILE_MASKED);
+    u.queries = ir_arg(b, IR_PTR, TILE_QUERIES);
+    u.sums = ir_arg(b, IR_PTR, TILE_SUMS);
+    u.scores = ir_arg(b, IR_PTR, TILE_SCRATCH);
+    u.decay = ir_stack(b, (int64_t)plan->strips * plan->vector_bytes);
+    if (!plan->staged)
+        u.steps =
+            ir_immediate(b, IR_DIV, ir_immediate(b, IR_ADD, u.count, plan->lanes - 1), plan->lanes);
+
+    scheme->score(&u);
+    ir_if_less(b, ir_index(b, 0), ir_arg(b, IR_I64, TILE_CAPPED));
+    cap_scores(&u, ir_arg(b, IR_PTR, TILE_CAP));
+    ir_end(b);
+    scheme->mask(&u, ir_arg(b, IR_PTR, TILE_MASK));
+    ir_val maxima[MAX_STRIPS];
+    raise_maxima(&u, maxima);
+    weigh(&u, maxima);
+    scheme->accumulate(&u);
+    ir_end(b);
+}
+
+/* Opens a loop over a block's strips, and gives the sums of each. */
+static ir_address each_strip(ir_builder *b, const attention_plan *plan, int argument, ir_val *strip)
+{
+    const ir_val sums = ir_arg(b, IR_PTR, argument);
+    *strip = ir_repeat(b, ir_index(b, plan->strips));
+    return nth(b, sums, *strip, plan->sum_pitch);
+}
+
+/* Opens a loop over what a new maximum rescales, and gives its place in a strip's sums. */
+static ir_val each_scaled_sum(ir_builder *b, const attention_plan *plan)
+{
+    const int64_t first = (int64_t)SUM_TOTAL * plan->vector_bytes;
+    return ir_for(b, ir_index(b, first), ir_index(b, plan->sum_pitch), plan->vector_bytes);
+}
+
+static void build_begin(ir_builder *b, const attention_plan *plan)
+{
+    ir_val strip;
+    ir_function(b, "begin");
+    scheme_of(plan)->load_queries(b, plan);
+    const ir_address sums = each_strip(b, plan, BEGIN_SUMS, &strip);
+    ir_store(b, sums, ir_floats(b, LOWEST_MAXIMUM));
+    ir_store(b, nth(b, sums.base, each_scaled_sum(b, plan), 1), ir_floats(b, 0));
+    ir_end(b);
+    ir_end(b);
+    ir_end(b);
+}
+
+static void build_merge(ir_builder *b, const attention_plan *plan)
+{
+    ir_val strip;
+    ir_function(b, "merge");
+    const ir_address into = each_strip(b, plan, MERGE_INTO, &strip);
+    const ir_address from = nth(b, ir_arg(b, IR_PTR, MERGE_FROM), strip, plan->sum_pitch);
+    const ir_val ours = load_floats(b, into), theirs = load_floats(b, from);
+    const ir_val maximum = ir_apply2(b, PRIM_FMAX, ours, theirs);
+    const ir_val our_factor = rescaling(b, ours, maximum);
+    const ir_val their_factor = rescaling(b, theirs, maximum);
+    ir_store(b, into, maximum);
+    const ir_val offset = each_scaled_sum(b, plan);
+    const ir_address at = nth(b, into.base, offset, 1);
+    const ir_val kept = ir_binary(b, IR_MUL, load_floats(b, at), our_factor);
+    ir_store(b, at, ir_fma(b, load_floats(b, nth(b, from.base, offset, 1)), their_factor, kept));
+    ir_end(b);
+    ir_end(b);
+    ir_end(b);
+}
+
+/* A query that saw anything has a total of 1 or more. Any other has zeros in all its sums. */
+static void build_finish(ir_builder *b, const attention_plan *plan)
+{
+    const int per_strip = plan->queries / plan->strips;
+    ir_val strip;
+    ir_function(b, "finish");
+    const ir_address sums = each_strip(b, plan, FINISH_SUMS, &strip);
+    const ir_address sinks = nth(b, ir_arg(b, IR_PTR, FINISH_SINKS), strip, 4 * per_strip);
+    const ir_val sink = (plan->staged ? load_floats : broadcast_float)(b, sinks);
+    const ir_val seen = load_floats(b, sums), maximum = ir_apply2(b, PRIM_FMAX, seen, sink);
+    const ir_val decay = rescaling(b, seen, maximum);
+    ir_val total = load_floats(b, vectors_past(b, sums, SUM_TOTAL));
+    if (!plan->staged)
+        total = ir_apply1(b, PRIM_FSUM_LANES, total);
+    total = ir_fma(b, total, decay, rescaling(b, sink, maximum));
+    const ir_val factor =
+        ir_binary(b, IR_DIV, decay, ir_binary(b, IR_ADD, total, ir_floats(b, 1e-30f)));
+    const ir_val outputs = nth(b, ir_arg(b, IR_PTR, FINISH_OUTPUTS), strip, 8 * per_strip).base;
+    scheme_of(plan)->store(b, plan, vectors_past(b, sums, SUM_OUTPUTS), factor, outputs);
+    ir_end(b);
+    ir_end(b);
+}
+
+void attention_build(ir_builder *b, const attention_plan *plan)
+{
+    build_begin(b, plan);
+    if (plan->staged)
+        build_stage(b, plan);
+    build_update(b, plan);
+    build_merge(b, plan);
+    build_finish(b, plan);
+}
