@@ -6,6 +6,7 @@ extern const command_entry formats_command;
 extern const command_entry tune_command;
 extern const command_entry bench_command;
 extern const command_entry check_command;
+extern const command_entry advise_command;
 
 static const command_entry *const commands[] = {
     &devices_command, //
@@ -13,6 +14,7 @@ static const command_entry *const commands[] = {
     &tune_command,    //
     &bench_command,   //
     &check_command,   //
+    &advise_command,  //
     NULL,
 };
 

@@ -128,6 +128,40 @@ static void skip_values(reader *r, unsigned type, uint64_t count, int depth)
     }
 }
 
+/* For a key such as "llama.block_count". */
+static uint64_t *find_fact(gguf_facts *facts, const char *key)
+{
+    const struct {
+        const char *ending;
+        uint64_t *value;
+    } known[] = {{".block_count", &facts->layers},
+                 {".embedding_length", &facts->width},
+                 {".attention.head_count", &facts->heads},
+                 {".attention.head_count_kv", &facts->kv_heads},
+                 {".attention.key_length", &facts->key_size},
+                 {".attention.value_length", &facts->value_size},
+                 {".expert_used_count", &facts->experts_used}};
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+        if (strcmp(key + strcspn(key, "."), known[i].ending) == 0)
+            return known[i].value;
+    return NULL;
+}
+
+static void read_fact(reader *r, unsigned type, uint64_t *fact)
+{
+    const bool array = type == VALUE_ARRAY;
+    type = array ? read_value_type(r) : type;
+    uint64_t count = array ? read_integer(r, 8) : 1;
+    if (!value_types[type].integer) {
+        skip_values(r, type, count, array);
+        return;
+    }
+    while (count > 0 && has_room(r, count--, value_types[type].bytes, "values")) {
+        const uint64_t value = read_integer(r, value_types[type].bytes);
+        *fact = value > *fact && value <= INT32_MAX ? value : *fact;
+    }
+}
+
 static void read_key(reader *r)
 {
     const struct {
@@ -149,7 +183,11 @@ static void read_key(reader *r)
             refuse(r, "corrupt: %s is not an integer", name);
         return;
     }
-    skip_values(r, type, 1, 0);
+    uint64_t *fact = find_fact(&r->header->facts, name);
+    if (fact)
+        read_fact(r, type, fact);
+    else
+        skip_values(r, type, 1, 0);
 }
 
 static void read_keys(reader *r, uint64_t count)
@@ -281,11 +319,15 @@ static void measure_data(reader *r)
                "truncated in the tensor data: it has %" PRIu64 " bytes of at least %" PRIu64
                "; download it again",
                r->size, start + needed);
+    for (gguf_tensor *tensor = tensors; tensor < end; tensor++) {
+        tensor->shard = r->header->shard;
+        tensor->offset += start;
+    }
 }
 
 bool gguf_read(FILE *file, uint64_t size, gguf_header *header)
 {
-    *header = (gguf_header){0};
+    *header = (gguf_header){.bytes = size};
     reader r = {.file = file, .size = size, .alignment = DEFAULT_ALIGNMENT, .header = header};
     read_magic_and_version(&r);
     const uint64_t tensors = read_count(&r, "tensors", GGUF_MAX_TENSORS);

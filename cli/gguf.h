@@ -1,4 +1,4 @@
-/* The header of one GGUF file. Tensor data is never read. */
+/* The header of one GGUF file. */
 #ifndef CLI_GGUF_H
 #define CLI_GGUF_H
 
@@ -27,14 +27,22 @@ typedef struct {
     char *name; /* any bytes, with '?' for a zero */
     uint32_t type;
     uint64_t extent[GGUF_MAX_DIMENSIONS]; /* columns first; 1 where the file gives none */
-    uint64_t elements, offset;
+    uint64_t elements;
+    uint64_t shard, offset; /* of its data: the file, and the place in that */
     bool fits; /* its type is known, and by that type's blocks it fills its place in the file */
 } gguf_tensor;
+
+/* The keys of the model's architecture, or 0. Of one with a value for each layer, the largest. */
+typedef struct {
+    uint64_t layers, width, heads, kv_heads, key_size, value_size, experts_used;
+} gguf_facts;
 
 typedef struct {
     gguf_tensor *tensors; /* in the order of their data */
     size_t tensor_count;
     uint64_t shard, shard_count, model_tensors; /* the split.* keys, or 0; shards count from 0 */
+    uint64_t bytes;                             /* of the file */
+    gguf_facts facts;
     char error[512];
 } gguf_header;
 

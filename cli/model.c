@@ -56,7 +56,15 @@ static bool has_other_role(const char *name)
     return false;
 }
 
-static bool is_matmul(const gguf_tensor *tensor, bool tied)
+bool model_is_tied(const gguf_header *model)
+{
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (strcmp(model->tensors[i].name, "output.weight") == 0)
+            return false;
+    return true;
+}
+
+bool model_is_matmul(const gguf_tensor *tensor, bool tied)
 {
     if (tensor->extent[0] < 2 || tensor->extent[1] < 2 || !tensor->extent[2] ||
         tensor->extent[3] != 1)
@@ -64,10 +72,9 @@ static bool is_matmul(const gguf_tensor *tensor, bool tied)
     return strcmp(tensor->name, "token_embd.weight") == 0 ? tied : !has_other_role(tensor->name);
 }
 
-/* NULL if the library can run it. */
-static json_t *reason_to_skip(bsk_context *context, const gguf_tensor *tensor,
-                              const gguf_type *type)
+json_t *model_reason_to_skip(bsk_context *context, const gguf_tensor *tensor)
 {
+    const gguf_type *type = gguf_find_type(tensor->type);
     bsk_format_info info;
     if (!type)
         return printable("unknown type id %" PRIu32, tensor->type);
@@ -89,7 +96,7 @@ static exit_code add_matmul(bsk_context *context, const gguf_tensor *tensor, sha
     const gguf_type *type = gguf_find_type(tensor->type);
     const bsk_shape shape = {type ? type->name : NULL, (int64_t)tensor->extent[1],
                              (int64_t)tensor->extent[0], (int64_t)tensor->extent[2]};
-    json_t *reason = reason_to_skip(context, tensor, type);
+    json_t *reason = model_reason_to_skip(context, tensor);
     if (type && !reason)
         return shapes_add(shapes, shape);
     json_array_append_new(skipped,
@@ -109,11 +116,9 @@ exit_code model_shapes(bsk_context *context, const char *path, shape_list *shape
     }
     gguf_header model;
     exit_code code = shards_read(path, &model);
-    bool tied = true;
+    const bool tied = !code && model_is_tied(&model);
     for (size_t i = 0; i < model.tensor_count && !code; i++)
-        tied &= strcmp(model.tensors[i].name, "output.weight") != 0;
-    for (size_t i = 0; i < model.tensor_count && !code; i++)
-        if (is_matmul(&model.tensors[i], tied))
+        if (model_is_matmul(&model.tensors[i], tied))
             code = add_matmul(context, &model.tensors[i], shapes, skipped);
     gguf_free(&model);
     if (!code && !shapes->count)

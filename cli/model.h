@@ -4,6 +4,7 @@
 
 #include <bespoke.h>
 
+#include "gguf.h"
 #include "output.h"
 
 typedef struct {
@@ -13,6 +14,12 @@ typedef struct {
 
 /* Adds to the count of an equal shape, if there is one. */
 exit_code shapes_add(shape_list *shapes, bsk_shape shape);
+
+/* Whether the table of embeddings is also the output matrix. */
+bool model_is_tied(const gguf_header *model);
+bool model_is_matmul(const gguf_tensor *tensor, bool tied);
+/* NULL if the library can run it. */
+json_t *model_reason_to_skip(bsk_context *context, const gguf_tensor *tensor);
 
 /* With a NULL path, the built-in model. Matmuls that cannot run are appended to `skipped`. */
 exit_code model_shapes(bsk_context *context, const char *path, shape_list *shapes, json_t *skipped);

@@ -24,8 +24,7 @@ static exit_code read_file(const char *path, gguf_header *header)
     return read ? EXIT_OK : fail(EXIT_FAILED, "%s: %s", path, header->error);
 }
 
-/* Returns where the shard's number is in its path, or NULL after telling why not. */
-static char *find_number(char *path, const gguf_header *given)
+static exit_code check_name(const char *path, const gguf_header *given)
 {
     char ending[64];
     const size_t length = strlen(path);
@@ -33,10 +32,18 @@ static char *find_number(char *path, const gguf_header *given)
         (size_t)snprintf(ending, sizeof ending, "-%05" PRIu64 "-of-%05" PRIu64 ".gguf",
                          given->shard + 1, given->shard_count);
     if (length >= ending_length && strcasecmp(path + length - ending_length, ending) == 0)
-        return path + length - ending_length + 1;
-    fail(EXIT_FAILED, "%s: a shard whose name must end in '%s' for the others to be found", path,
-         ending);
-    return NULL;
+        return EXIT_OK;
+    return fail(EXIT_FAILED, "%s: a shard whose name must end in '%s' for the others to be found",
+                path, ending);
+}
+
+char *shards_path(const char *path, const gguf_header *model, uint64_t index)
+{
+    char *shard = allocated(strdup(path)), digits[32];
+    snprintf(digits, sizeof digits, "%0*" PRIu64, SHARD_DIGITS, index + 1);
+    if (model->shard_count > 1)
+        memcpy(shard + strlen(shard) - strlen("00001-of-00002.gguf"), digits, SHARD_DIGITS);
+    return shard;
 }
 
 /* Moves them. `capacity` is that of the model's tensors. */
@@ -72,21 +79,39 @@ static exit_code read_shard(const char *path, uint64_t index, const gguf_header 
 }
 
 /* In order, so that the result is the same whichever shard was given. */
-static exit_code read_all_shards(char *path, gguf_header *model)
+static exit_code read_all_shards(const char *given, gguf_header *model)
 {
-    char *number = find_number(path, model);
-    exit_code code = number ? EXIT_OK : EXIT_FAILED;
+    exit_code code = check_name(given, model);
     size_t capacity = 0;
     gguf_free(model);
+    model->bytes = 0;
     for (uint64_t index = 0; index < model->shard_count && !code; index++) {
-        char digits[32];
-        snprintf(digits, sizeof digits, "%0*" PRIu64, SHARD_DIGITS, index + 1);
-        memcpy(number, digits, SHARD_DIGITS);
+        char *path = shards_path(given, model, index);
         gguf_header shard = {0};
         if (!(code = read_shard(path, index, model, &shard)))
             take_tensors(model, &capacity, &shard);
+        if (index == 0)
+            model->facts = shard.facts;
+        model->bytes += shard.bytes;
         gguf_free(&shard);
+        free(path);
     }
+    return code;
+}
+
+exit_code shards_read_data(const char *path, const gguf_header *model, const gguf_tensor *tensor,
+                           uint64_t offset, void *bytes, size_t size)
+{
+    char *shard = shards_path(path, model, tensor->shard);
+    FILE *file = fopen(shard, "rb");
+    exit_code code = EXIT_OK;
+    if (!file || fseeko(file, (off_t)(tensor->offset + offset), SEEK_SET) != 0 ||
+        fread(bytes, 1, size, file) != size)
+        code = fail(EXIT_FAILED, "%s: %s", shard,
+                    file && feof(file) ? "it has shrunk" : strerror(errno));
+    if (file)
+        fclose(file);
+    free(shard);
     return code;
 }
 
@@ -96,9 +121,7 @@ exit_code shards_read(const char *path, gguf_header *model)
     exit_code code = read_file(path, model);
     if (code || model->shard_count <= 1)
         return code;
-    char *shard_path = allocated(strdup(path));
-    code = read_all_shards(shard_path, model);
-    free(shard_path);
+    code = read_all_shards(path, model);
     if (!code && model->model_tensors && model->model_tensors != model->tensor_count)
         return fail(EXIT_FAILED,
                     "%s: its shards hold %zu tensors, not %" PRIu64 "; are they of one model?",

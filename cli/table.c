@@ -85,9 +85,11 @@ void table_print_rows(const json_t *rows)
     }
     for (size_t y = 0; (row = json_array_get(rows, y)); y++) {
         for (size_t x = 0; (text = json_array_get(row, x)); x++) {
-            printf("%*s%s", x ? widths[x] : -widths[x], json_string_value(text),
-                   x + 1 < count ? "  " : "\n");
+            const bool spaced = x && (x + 1 < count || json_string_length(text));
+            printf("%s%*s", spaced ? "  " : "", x ? widths[x] : -widths[x],
+                   json_string_value(text));
         }
+        putchar('\n');
     }
     free(widths);
 }

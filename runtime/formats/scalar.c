@@ -104,11 +104,15 @@ static int widest_corner(const scalar_format *s)
 
 static void list_levels(scalar_format *s, int corner)
 {
+    float weights[SCALAR_MAX_LEVELS];
+    const uint32_t count = code_count(s);
+    for (uint32_t code = 0; code < count; code++)
+        weights[code] = (float)weight_at_corner(s, corner, code);
     s->level_count = 0;
     for (float last = -HUGE_VALF;; last = s->levels[s->level_count++]) {
         float next = HUGE_VALF;
-        for (uint32_t code = 0; code < code_count(s); code++) {
-            const float level = (float)weight_at_corner(s, corner, code);
+        for (uint32_t code = 0; code < count; code++) {
+            const float level = weights[code];
             if (level > last && level < next) {
                 next = s->levels[s->level_count] = level;
                 s->codes[s->level_count] = (uint8_t)code;

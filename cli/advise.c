@@ -1,0 +1,264 @@
+/* bespoke advise */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "candidates.h"
+#include "devices.h"
+#include "formats.h"
+#include "results.h"
+#include "table.h"
+
+static const option_entry size_option = {"max-size", "SIZE",
+                                         "the largest file to consider, such as 4G or 800M"};
+
+/* About what the usual four-bit formats lose. */
+static const double usual_error = 0.085;
+
+/* K, M, G and T are powers of 1024, as are KiB and so on. KB and so on are powers of 1000. */
+static exit_code parse_size(const char *text, double *bytes)
+{
+    static const char units[] = "kKmMgGtT";
+    char *rest;
+    *bytes = strtod(text, &rest);
+    const bool plain = rest == text + strspn(text, "0123456789.");
+    rest += strspn(rest, " ");
+    const char *unit = *rest ? strchr(units, *rest) : NULL;
+    rest += unit != NULL;
+    const bool decimal = strcasecmp(rest, "b") == 0;
+    if (plain && *bytes > 0 && (!*rest || decimal || (unit && strcasecmp(rest, "ib") == 0))) {
+        const int power = unit ? (int)(unit - units) / 2 + 1 : 0;
+        if (isfinite(*bytes *= pow(decimal ? 1000 : 1024, power)))
+            return EXIT_OK;
+    }
+    return fail(EXIT_USAGE, "--max-size takes a size such as 4G, 3.5GB or 800M, not '%s'", text);
+}
+
+/* Adds nothing for a format that this model cannot be quantized to. */
+static exit_code add_candidate(const source_model *model, const char *format, double limit,
+                               json_t *candidates)
+{
+    const double fallback = candidate_fallback(model, format);
+    if (fallback < 0 || fallback == 1 || formats_weight_bytes(format) > 2)
+        return EXIT_OK;
+    const double bytes = candidate_bytes(model, format);
+    double error, prompt = 0, token = 0;
+    bsk_status status = candidate_error(model, format, &error);
+    if (status == BSK_UNSUPPORTED)
+        return EXIT_OK;
+    if (!status && bytes <= limit &&
+        !(status = candidate_seconds(model, format, PROMPT_TOKENS, &prompt)))
+        status = candidate_seconds(model, format, 1, &token);
+    if (status)
+        return fail_in_library();
+    size_t place = 0;
+    while (place < json_array_size(candidates) &&
+           number_of(json_array_get(candidates, place), "bytes") <= bytes)
+        place++;
+    json_array_insert_new(
+        candidates, place,
+        json_pack("{ss sI sb sf sf so so}", "format", format, "bytes", (json_int_t)bytes, "fits",
+                  bytes <= limit, "fallback_share", fallback, "weight_error", error,
+                  "prompt_tokens_per_second", figure(prompt > 0 ? PROMPT_TOKENS / prompt : 0),
+                  "generated_tokens_per_second", figure(token > 0 ? 1 / token : 0)));
+    return EXIT_OK;
+}
+
+static bool beats(const json_t *one, const json_t *other)
+{
+    static const struct {
+        const char *key;
+        double sign;
+    } counts[] = {{"bytes", -1},
+                  {"weight_error", -1},
+                  {"prompt_tokens_per_second", 1},
+                  {"generated_tokens_per_second", 1}};
+    bool ahead = false;
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        const double lead =
+            counts[i].sign * (number_of(one, counts[i].key) - number_of(other, counts[i].key));
+        if (lead < 0)
+            return false;
+        ahead |= lead > 0;
+    }
+    return ahead;
+}
+
+static void mark_unbeaten(json_t *candidates)
+{
+    json_t *one, *other;
+    for (size_t i = 0; (one = json_array_get(candidates, i)); i++) {
+        bool unbeaten = flag_of(one, "fits");
+        for (size_t j = 0; (other = json_array_get(candidates, j)); j++)
+            unbeaten &= !beats(other, one);
+        json_object_set_new(one, "unbeaten", json_boolean(unbeaten));
+    }
+}
+
+/* Among those within the error, the fastest to generate; failing that, the most accurate. */
+static bool is_better_pick(const json_t *one, const json_t *other, double allowed)
+{
+    const double errors[] = {fmax(number_of(one, "weight_error"), allowed),
+                             fmax(number_of(other, "weight_error"), allowed)};
+    if (errors[0] != errors[1])
+        return errors[0] < errors[1];
+    const double lead = number_of(one, "generated_tokens_per_second") -
+                        number_of(other, "generated_tokens_per_second");
+    return lead > 0 || (lead == 0 && beats(one, other));
+}
+
+/* llama-quantize does not know users' formats. */
+static const char *pick(const json_t *candidates, double allowed_error)
+{
+    const json_t *best = NULL, *each;
+    for (size_t i = 0; (each = json_array_get(candidates, i)); i++)
+        if (flag_of(each, "fits") && !formats_file(text_of(each, "format")) &&
+            (!best || is_better_pick(each, best, allowed_error)))
+            best = each;
+    return text_of(best, "format");
+}
+
+/* Quoted for a POSIX shell, and not to be taken for an option. */
+static void write_path(FILE *out, const char *path, size_t length, const char *ending)
+{
+    fputs(path[0] == '-' ? " './" : " '", out);
+    for (size_t i = 0; i < length; i++)
+        path[i] == '\'' ? fputs("'\\''", out) : fputc(path[i], out);
+    fprintf(out, "%s'", ending);
+}
+
+static json_t *quantize_command(const source_model *model, const char *format)
+{
+    /* These have no name of their own among llama-quantize's file types. */
+    const bool by_tensor = strstr(format, "fp4") || strstr(format, "e4m3");
+    char *text, ending[64], *first = shards_path(model->path, &model->header, 0);
+    size_t size, stem = strlen(first);
+    if (model->header.shard_count > 1)
+        stem -= strlen("-00001-of-00002.gguf");
+    else if (stem >= 5 && strcasecmp(first + stem - 5, ".gguf") == 0)
+        stem -= 5;
+    snprintf(ending, sizeof ending, "-%s.gguf", format);
+    FILE *out = allocated(open_memstream(&text, &size));
+    fprintf(out, "llama-quantize --pure%s",
+            model->quantized_share > 0 ? " --allow-requantize" : "");
+    if (by_tensor)
+        fprintf(out, " --tensor-type weight=%s", format);
+    write_path(out, first, strlen(first), "");
+    write_path(out, first, stem, ending);
+    fprintf(out, " %s", by_tensor ? "q8_0" : format);
+    fclose(out);
+    json_t *command = printable("%s", text);
+    free(text);
+    free(first);
+    return command;
+}
+
+static exit_code advise(source_model *model, double limit, json_t *report)
+{
+    exit_code code = source_read(model);
+    if (code)
+        return code;
+    bsk_device_info device;
+    bsk_device_describe(model->context, &device);
+    json_t *candidates = json_array();
+    int count = 0;
+    while (formats_name(count))
+        count++;
+    for (int i = 0; !code && i < count; i++) {
+        progress_show((double)i / count, formats_name(i));
+        code = add_candidate(model, formats_name(i), limit, candidates);
+    }
+    progress_hide();
+    mark_unbeaten(candidates);
+    const char *format = code ? NULL : pick(candidates, isfinite(limit) ? 0 : usual_error);
+    json_object_update_new(report,
+                           json_pack("{so so so sf so ss? so}", "device", device_json(&device),
+                                     "model", printable("%s", model->path), "max_size",
+                                     figure(limit), "quantized_share", model->quantized_share,
+                                     "candidates", candidates, "pick", format, "command",
+                                     format ? quantize_command(model, format) : json_null()));
+    if (!code && !format)
+        return fail(EXIT_FAILED,
+                    "no format makes the model that small; the smallest takes %.1f MiB",
+                    number_of(json_array_get(candidates, 0), "bytes") / (1 << 20));
+    return code;
+}
+
+static exit_code run(const command_line *line, json_t *report)
+{
+    const char *size = option_text(line, &size_option);
+    double limit = HUGE_VAL;
+    source_model *model = allocated(calloc(1, sizeof *model));
+    model->path = line->operands[0];
+    exit_code code = size ? parse_size(size, &limit) : EXIT_OK;
+    if (!code && !(code = device_open(line, &model->context)))
+        code = advise(model, limit, report);
+    bsk_context_destroy(model->context);
+    gguf_free(&model->header);
+    free(model);
+    return code;
+}
+
+static json_t *speed_cell(const json_t *candidate, const char *key)
+{
+    return number_of(candidate, key) > 0 ? printable("%.1f", number_of(candidate, key))
+                                         : json_string("-");
+}
+
+static json_t *candidate_row(const json_t *candidate, const char *picked)
+{
+    const char *format = text_of(candidate, "format");
+    const double fallback = number_of(candidate, "fallback_share");
+    const char *verdict = picked && strcmp(picked, format) == 0 ? "* pick"
+                          : flag_of(candidate, "unbeaten")      ? "*"
+                          : flag_of(candidate, "fits")          ? ""
+                                                                : "too large";
+    return json_pack(
+        "[sooooos]", format, printable("%.1f", number_of(candidate, "bytes") / (1 << 20)),
+        speed_cell(candidate, "prompt_tokens_per_second"),
+        speed_cell(candidate, "generated_tokens_per_second"),
+        printable("%.2f%%", 100 * number_of(candidate, "weight_error")),
+        fallback > 0 ? printable("%.0f%%", 100 * fallback) : json_string("-"), verdict);
+}
+
+static void print(const json_t *report)
+{
+    const json_t *candidates = json_object_get(report, "candidates"), *each;
+    if (!json_array_size(candidates))
+        return;
+    device_print(json_object_get(report, "device"));
+    putchar('\n');
+    json_t *rows = json_pack("[[sssssss]]", "format", "MiB", "prompt t/s", "generation t/s",
+                             "weight error", "fallback", "");
+    for (size_t i = 0; (each = json_array_get(candidates, i)); i++)
+        json_array_append_new(rows, candidate_row(each, text_of(report, "pick")));
+    table_print_rows(rows);
+    json_decref(rows);
+    printf("\n* No other format beats it on all four counts.\n"
+           "Speeds are summed from timings of the model's kernels, for a prompt of %d tokens.\n",
+           PROMPT_TOKENS);
+    if (number_of(report, "quantized_share") > 0)
+        printf("The source is already quantized (%.0f%% of its weights), so these errors come on "
+               "top of its\n"
+               "own. Start from an F16 or BF16 file if there is one.\n",
+               100 * number_of(report, "quantized_share"));
+    if (text_of(report, "command"))
+        printf("\n%s is the %s:\n  %s\n", text_of(report, "pick"),
+               number_of(report, "max_size") > 0
+                   ? "most accurate that fits"
+                   : "fastest to generate at the usual accuracy of four bits",
+               text_of(report, "command"));
+}
+
+const command_entry advise_command = {
+    .name = "advise",
+    .summary = "Compare weight formats for a model on this device.",
+    .details = "It shows each format's size, speed and error on a sample of the model's weights,\n"
+               "and prints the llama-quantize command for its pick. It only reads the model.\n",
+    .operands = "MODEL.gguf",
+    .least_operands = 1,
+    .most_operands = 1,
+    .options = {&size_option},
+    .run = run,
+    .print = print,
+};

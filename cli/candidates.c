@@ -1,0 +1,222 @@
+#include "candidates.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats.h"
+#include "model.h"
+
+static bool is_converted(const gguf_tensor *tensor)
+{
+    return (model_is_matmul(tensor, true) || fnmatch("*token_embd.weight", tensor->name, 0) == 0) &&
+           tensor->elements && !strstr(tensor->name, "ffn_gate_inp");
+}
+
+static double converted_weights(const gguf_header *header)
+{
+    double count = 0;
+    for (size_t i = 0; i < header->tensor_count; i++)
+        count += is_converted(&header->tensors[i]) ? (double)header->tensors[i].elements : 0;
+    return count;
+}
+
+static exit_code read_row(source_model *model, const gguf_tensor *tensor, uint64_t row,
+                          sample_row *into)
+{
+    const gguf_type *type = gguf_find_type(tensor->type);
+    uint8_t bytes[SAMPLE_COLS * sizeof(double)];
+    into->cols = (int64_t)tensor->extent[0];
+    into->count = into->cols < SAMPLE_COLS ? into->cols : SAMPLE_COLS;
+    const size_t size = (size_t)into->count / type->block_elements * type->block_bytes;
+    const uint64_t offset = row * tensor->extent[0] / type->block_elements * type->block_bytes;
+    const exit_code code =
+        shards_read_data(model->path, &model->header, tensor, offset, bytes, size);
+    if (code)
+        return code;
+    if (bsk_dequantize(model->context, type->name, bytes, size, into->weights, into->count))
+        return fail_in_library();
+    for (int64_t i = 0; i < into->count; i++)
+        if (!isfinite(into->weights[i]))
+            return fail(EXIT_FAILED, "%s: tensor '%s' has weights that are not finite", model->path,
+                        tensor->name);
+    return EXIT_OK;
+}
+
+/* The sample's rows are evenly spaced through the weights, so each tensor counts by its size. */
+exit_code source_read(source_model *model)
+{
+    exit_code code = shards_read(model->path, &model->header);
+    const double total = code ? 0 : converted_weights(&model->header);
+    if (!code && total == 0)
+        return fail(EXIT_FAILED, "%s: it holds no weight matrix", model->path);
+    double passed = 0;
+    int taken = 0;
+    for (size_t i = 0; !code && i < model->header.tensor_count; i++) {
+        const gguf_tensor *tensor = &model->header.tensors[i];
+        if (!is_converted(tensor))
+            continue;
+        json_t *reason = model_reason_to_skip(model->context, tensor);
+        if (reason)
+            code = fail(EXIT_FAILED, "%s: cannot read tensor '%s': %s", model->path, tensor->name,
+                        json_string_value(reason));
+        else if (formats_weight_bytes(gguf_find_type(tensor->type)->name) < 2)
+            model->quantized_share += (double)tensor->elements / total;
+        json_decref(reason);
+        for (double at;
+             !code && taken < SAMPLE_ROWS &&
+             (at = (taken + 0.5) / SAMPLE_ROWS * total - passed) < (double)tensor->elements;
+             taken++)
+            code = read_row(model, tensor, (uint64_t)at / tensor->extent[0], &model->sample[taken]);
+        passed += (double)tensor->elements;
+    }
+    return code;
+}
+
+static int block_of(const source_model *model, const char *format)
+{
+    bsk_format_info info;
+    return bsk_format_describe(model->context, format, &info) ? 1 : info.block_elements;
+}
+
+const char *candidate_format(const source_model *model, const char *format, int64_t cols)
+{
+    static const char *const fallbacks[][2] = {
+        {"iq4_xs", "iq4_nl"}, {"q2_0", "q4_0"},  {"q2_K", "q4_0"},
+        {"q3_K", "q4_0"},     {"tq1_0", "q4_0"}, {"tq2_0", "q4_0"},
+        {"q4_K", "q5_0"},     {"q5_K", "q5_1"},  {"q6_K", "q8_0"},
+    };
+    if (cols % block_of(model, format) == 0)
+        return format;
+    for (size_t i = 0; i < COUNT_OF(fallbacks); i++)
+        if (strcmp(format, fallbacks[i][0]) == 0)
+            return candidate_format(model, fallbacks[i][1], cols);
+    return block_of(model, format) <= 32 ? "f16" : NULL;
+}
+
+double candidate_fallback(const source_model *model, const char *format)
+{
+    double count = 0;
+    for (size_t i = 0; i < model->header.tensor_count; i++) {
+        const gguf_tensor *tensor = &model->header.tensors[i];
+        const char *taken = is_converted(tensor)
+                                ? candidate_format(model, format, (int64_t)tensor->extent[0])
+                                : format;
+        if (!taken)
+            return -1;
+        count += taken == format ? 0 : (double)tensor->elements;
+    }
+    return count / converted_weights(&model->header);
+}
+
+double candidate_bytes(const source_model *model, const char *format)
+{
+    double bytes = (double)model->header.bytes;
+    for (size_t i = 0; i < model->header.tensor_count; i++) {
+        const gguf_tensor *tensor = &model->header.tensors[i];
+        if (is_converted(tensor))
+            bytes +=
+                (double)tensor->elements *
+                (formats_weight_bytes(candidate_format(model, format, (int64_t)tensor->extent[0])) -
+                 formats_weight_bytes(gguf_find_type(tensor->type)->name));
+    }
+    return bytes;
+}
+
+/* Adds nothing for a row of zeros. */
+static bsk_status add_row_error(const source_model *model, const char *format,
+                                const sample_row *row, double *sum, int *rows)
+{
+    bsk_format_info info;
+    uint8_t bytes[SAMPLE_COLS * sizeof(float)];
+    float back[SAMPLE_COLS];
+    bsk_status status = bsk_format_describe(model->context, format, &info);
+    if (status)
+        return status;
+    const int64_t blocks = row->count / info.block_elements, count = blocks * info.block_elements;
+    const size_t size = (size_t)(blocks * info.block_bytes);
+    if ((status = bsk_quantize(model->context, format, row->weights, count, bytes, size)) ||
+        (status = bsk_dequantize(model->context, format, bytes, size, back, count)))
+        return status;
+    double error = 0, energy = 0;
+    for (int64_t i = 0; i < count; i++) {
+        error += pow((double)back[i] - (double)row->weights[i], 2);
+        energy += pow((double)row->weights[i], 2);
+    }
+    *sum += energy > 0 ? error / energy : 0;
+    *rows += energy > 0;
+    return BSK_OK;
+}
+
+bsk_status candidate_error(const source_model *model, const char *format, double *error)
+{
+    double sum = 0;
+    int rows = 0;
+    bsk_status status = BSK_OK;
+    for (const sample_row *row = model->sample; !status && row < model->sample + SAMPLE_ROWS; row++)
+        status = add_row_error(model, candidate_format(model, format, row->cols), row, &sum, &rows);
+    *error = rows ? sqrt(sum / rows) : 0;
+    return status;
+}
+
+/* Matmuls that differ only in their rows. The one with the most rows is timed for all of them. */
+typedef struct {
+    bsk_shape shape;
+    int64_t tokens;
+    double rows; /* of all of them, as often as a batch multiplies by them */
+} matmul_class;
+
+/* Only a batch's last token goes through the output matrix. Experts share a batch's tokens. */
+static matmul_class class_of(const source_model *model, const char *format,
+                             const gguf_tensor *tensor, int64_t tokens)
+{
+    const int64_t cols = (int64_t)tensor->extent[0], rows = (int64_t)tensor->extent[1];
+    const bool routed = strstr(tensor->name, "_exps") && model->header.facts.experts_used;
+    const bool last = strcmp(tensor->name, "output.weight") == 0 ||
+                      strcmp(tensor->name, "token_embd.weight") == 0;
+    const double uses = (double)(last ? 1 : tokens) *
+                        (double)(routed ? model->header.facts.experts_used : tensor->extent[2]);
+    const double each = fmin(ceil(uses / (double)tensor->extent[2]), (double)tokens);
+    return (matmul_class){
+        {is_converted(tensor) ? candidate_format(model, format, cols) : "f32", rows, cols},
+        (int64_t)each,
+        (double)rows * uses / each};
+}
+
+static bool same_class(const matmul_class *x, const matmul_class *y)
+{
+    return x->shape.cols == y->shape.cols && x->tokens == y->tokens &&
+           strcmp(x->shape.format, y->shape.format) == 0;
+}
+
+bsk_status candidate_seconds(const source_model *model, const char *format, int64_t tokens,
+                             double *seconds)
+{
+    const gguf_header *header = &model->header;
+    const bool tied = model_is_tied(header);
+    matmul_class *classes = allocated(calloc(header->tensor_count, sizeof *classes)),
+                 *end = classes;
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        if (!model_is_matmul(&header->tensors[i], tied))
+            continue;
+        const matmul_class next = class_of(model, format, &header->tensors[i], tokens);
+        matmul_class *known = classes;
+        while (known < end && !same_class(known, &next))
+            known++;
+        end += known == end;
+        const double rows = known->rows + next.rows;
+        if (next.shape.rows > known->shape.rows)
+            *known = next;
+        known->rows = rows;
+    }
+    bsk_status status = BSK_OK;
+    *seconds = 0;
+    for (const matmul_class *each = classes; !status && each < end; each++) {
+        bsk_result result;
+        if (!(status = bsk_bench(model->context, &each->shape, each->tokens, &result)))
+            *seconds += result.seconds * each->rows / (double)each->shape.rows;
+    }
+    free(classes);
+    return status;
+}

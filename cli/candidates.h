@@ -1,0 +1,40 @@
+/* A model as llama-quantize --pure would make it in another format: its size, error and speed. */
+#ifndef CLI_CANDIDATES_H
+#define CLI_CANDIDATES_H
+
+#include <bespoke.h>
+
+#include "shards.h"
+
+enum { SAMPLE_ROWS = 256, SAMPLE_COLS = 2048, PROMPT_TOKENS = 512 };
+
+/* The start of a row of one of the model's matrices. */
+typedef struct {
+    int64_t cols, count; /* of the row, and of `weights` */
+    float weights[SAMPLE_COLS];
+} sample_row;
+
+typedef struct {
+    bsk_context *context;
+    const char *path;
+    gguf_header header;
+    sample_row sample[SAMPLE_ROWS];
+    double quantized_share; /* of the weights that would be converted */
+} source_model;
+
+/* With the context and the path set, reads the rest. Free the header even on failure. */
+exit_code source_read(source_model *model);
+
+/* The format that a matrix gets, which is another if its rows are not whole blocks. NULL if
+ * there is none. */
+const char *candidate_format(const source_model *model, const char *format, int64_t cols);
+/* The share of the weights that get another format, or -1 if some can get none. */
+double candidate_fallback(const source_model *model, const char *format);
+double candidate_bytes(const source_model *model, const char *format);
+/* The root mean square of the sampled rows' relative L2 errors. */
+bsk_status candidate_error(const source_model *model, const char *format, double *error);
+/* Of the model's matmuls, for one batch. */
+bsk_status candidate_seconds(const source_model *model, const char *format, int64_t tokens,
+                             double *seconds);
+
+#endif
