@@ -235,7 +235,10 @@ static void print(const json_t *report)
     table_print_rows(rows);
     json_decref(rows);
     printf("\n* No other format beats it on all four counts.\n"
-           "Speeds are summed from timings of the model's kernels, for a prompt of %d tokens.\n",
+           "Speeds are summed from timings of the model's kernels, for a prompt of %d tokens.\n"
+           "Errors are those of Bespoke's quantizer. llama-quantize does far worse in q2_0, tq1_0 "
+           "and\n"
+           "tq2_0, unless the model was trained ternary.\n",
            PROMPT_TOKENS);
     if (number_of(report, "quantized_share") > 0)
         printf("The source is already quantized (%.0f%% of its weights), so these errors come on "

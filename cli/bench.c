@@ -42,7 +42,7 @@ const command_entry bench_command = {
                "shapes of Llama-3.2-1B in Q4_K_M.\n",
     .operands = "[MODEL.gguf...]",
     .most_operands = ANY_NUMBER,
-    .options = {&format_option, &shape_option, &tokens_option},
+    .options = {&format_option, &shape_option, &tokens_option, &cache_type_option},
     .run = run,
     .print = print,
 };

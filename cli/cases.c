@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <strings.h>
+#include <string.h>
 #include <time.h>
 
 #include "devices.h"
@@ -18,6 +18,9 @@ const option_entry format_option = {"format", "NAME", "only this weight format, 
 const option_entry shape_option = {"shape", "ROWSxCOLS", "only this matrix: outputs by inputs"};
 const option_entry tokens_option = {"tokens", "N",
                                     "only this many tokens (default: one count for each bucket)"};
+
+const option_entry cache_type_option = {"cache-type", "K[,V]",
+                                        "the formats of attention's keys and values (default f16)"};
 
 static atomic_bool interrupted; /* the handler may run on any of the library's threads */
 
@@ -80,13 +83,31 @@ static exit_code check_format_option(const case_set *cases)
     return EXIT_OK;
 }
 
+static exit_code choose_cache_formats(case_set *cases)
+{
+    const char *given = option_text(cases->line, &cache_type_option);
+    char *keys = allocated(strdup(given ? given : "f16")), *values = keys;
+    strsep(&values, ",");
+    exit_code code = EXIT_OK;
+    for (int i = 0; i < 2 && !code; i++) {
+        bsk_format_info info;
+        if (bsk_format_describe(cases->context, i && values ? values : keys, &info))
+            code = fail(EXIT_USAGE, "--cache-type: %s", bsk_last_error());
+        else
+            memcpy(cases->shapes.cache_formats[i], info.name, sizeof info.name);
+    }
+    free(keys);
+    return code;
+}
+
 static void drop_unwanted_shapes(case_set *cases)
 {
     const case_filter *only = &cases->only;
     shape_list *shapes = &cases->shapes;
     size_t kept = 0;
     for (const bsk_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
-        if ((!only->format || strcasecmp(only->format, shape->format) == 0) &&
+        if ((shape->operation == BSK_MATMUL || (!only->format && !only->rows)) &&
+            (!only->format || strcasecmp(only->format, shape->format) == 0) &&
             (!only->rows || (only->rows == shape->rows && only->cols == shape->cols)))
             shapes->items[kept++] = *shape;
     shapes->count = kept;
@@ -95,7 +116,8 @@ static void drop_unwanted_shapes(case_set *cases)
 static bool has_format(const shape_list *shapes, const char *format)
 {
     for (size_t i = 0; i < shapes->count; i++)
-        if (strcasecmp(shapes->items[i].format, format) == 0)
+        if (shapes->items[i].operation == BSK_MATMUL &&
+            strcasecmp(shapes->items[i].format, format) == 0)
             return true;
     return false;
 }
@@ -122,6 +144,8 @@ static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipp
     const command_line *line = cases->line;
     const bool shape_alone = only->rows && !line->operand_count;
     exit_code code = check_format_option(cases);
+    if (!code)
+        code = choose_cache_formats(cases);
     if (!code && !shape_alone && !line->operand_count)
         code = model_shapes(cases->context, NULL, &cases->shapes, skipped);
     for (int i = 0; !code && i < line->operand_count; i++)

@@ -5,7 +5,7 @@
 #include "model.h"
 #include "options.h"
 
-extern const option_entry format_option, shape_option, tokens_option;
+extern const option_entry format_option, shape_option, tokens_option, cache_type_option;
 
 /* What those options say. What was not given is zero. */
 typedef struct {

@@ -69,7 +69,7 @@ const command_entry check_command = {
         "other format. It exits with 1 if any fails.\n",
     .operands = "[MODEL.gguf...]",
     .most_operands = ANY_NUMBER,
-    .options = {&format_option, &shape_option, &tokens_option},
+    .options = {&format_option, &shape_option, &tokens_option, &cache_type_option},
     .run = run,
     .print = print,
 };

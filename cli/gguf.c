@@ -140,6 +140,8 @@ static uint64_t *find_fact(gguf_facts *facts, const char *key)
                  {".attention.head_count_kv", &facts->kv_heads},
                  {".attention.key_length", &facts->key_size},
                  {".attention.value_length", &facts->value_size},
+                 {".attention.key_length_swa", &facts->window_key_size},
+                 {".attention.value_length_swa", &facts->window_value_size},
                  {".expert_used_count", &facts->experts_used}};
     for (size_t i = 0; i < sizeof known / sizeof *known; i++)
         if (strcmp(key + strcspn(key, "."), known[i].ending) == 0)

@@ -35,6 +35,7 @@ typedef struct {
 /* The keys of the model's architecture, or 0. Of one with a value for each layer, the largest. */
 typedef struct {
     uint64_t layers, width, heads, kv_heads, key_size, value_size, experts_used;
+    uint64_t window_key_size, window_value_size; /* in layers with a sliding window */
 } gguf_facts;
 
 typedef struct {

@@ -7,6 +7,7 @@
 #include "shards.h"
 
 enum { NAMES_PRINTED = 8 }; /* for each reason to skip */
+enum { LARGEST_HEAD = 256, MOST_HEADS = 1024 };
 
 /* Llama-3.2-1B as Q4_K_M. */
 enum { HIDDEN = 2048, KV = 512, FEED_FORWARD = 8192, VOCABULARY = 128256, LAYERS = 16 };
@@ -29,11 +30,20 @@ static const char *const other_roles[] = {
     "scale",      "*norm",     "ssm_a",      "ssm_d",       "*_lerp_*",     "time_mix_first",
 };
 
+static const gguf_facts builtin_facts = {
+    .layers = LAYERS, .width = HIDDEN, .heads = 32, .kv_heads = 8};
+
+static bool same_shape(const bsk_shape *x, const bsk_shape *y)
+{
+    return x->operation == y->operation && x->rows == y->rows && x->cols == y->cols &&
+           x->value_cols == y->value_cols && x->group == y->group &&
+           strcmp(x->format, y->format) == 0;
+}
+
 exit_code shapes_add(shape_list *shapes, bsk_shape shape)
 {
     for (bsk_shape *known = shapes->items; known < shapes->items + shapes->count; known++) {
-        if (known->rows == shape.rows && known->cols == shape.cols &&
-            strcmp(known->format, shape.format) == 0) {
+        if (same_shape(known, &shape)) {
             known->count += shape.count;
             return EXIT_OK;
         }
@@ -107,12 +117,48 @@ static exit_code add_matmul(bsk_context *context, const gguf_tensor *tensor, sha
     return EXIT_OK;
 }
 
+bool model_attention(const gguf_facts *facts, bsk_shape *shape)
+{
+    const uint64_t kv_heads = facts->kv_heads ? facts->kv_heads : facts->heads;
+    if (!facts->heads || !facts->layers || facts->heads % kv_heads || facts->heads > MOST_HEADS)
+        return false;
+    const uint64_t usual = facts->width / facts->heads;
+    *shape = (bsk_shape){.operation = BSK_ATTENTION,
+                         .format = "f16",
+                         .value_format = "f16",
+                         .rows = (int64_t)kv_heads,
+                         .group = (int64_t)(facts->heads / kv_heads),
+                         .cols = (int64_t)(facts->key_size ? facts->key_size : usual),
+                         .value_cols = (int64_t)(facts->value_size ? facts->value_size : usual),
+                         .count = (int64_t)facts->layers};
+    return shape->cols && shape->value_cols && shape->cols <= LARGEST_HEAD &&
+           shape->value_cols <= LARGEST_HEAD;
+}
+
+static exit_code add_attention(const gguf_facts *facts, shape_list *shapes)
+{
+    gguf_facts windowed = *facts;
+    windowed.key_size = facts->window_key_size;
+    windowed.value_size = facts->window_value_size;
+    const int kinds = 1 + (windowed.key_size && windowed.key_size != facts->key_size);
+    exit_code code = EXIT_OK;
+    for (int i = 0; i < kinds && !code; i++) {
+        bsk_shape shape;
+        if (!model_attention(i ? &windowed : facts, &shape))
+            continue;
+        shape.format = shapes->cache_formats[0];
+        shape.value_format = shapes->cache_formats[1];
+        code = shapes_add(shapes, shape);
+    }
+    return code;
+}
+
 exit_code model_shapes(bsk_context *context, const char *path, shape_list *shapes, json_t *skipped)
 {
     if (!path) {
         memcpy(shapes->items, builtin_model, sizeof builtin_model);
         shapes->count = COUNT_OF(builtin_model);
-        return EXIT_OK;
+        return add_attention(&builtin_facts, shapes);
     }
     gguf_header model;
     exit_code code = shards_read(path, &model);
@@ -125,7 +171,7 @@ exit_code model_shapes(bsk_context *context, const char *path, shape_list *shape
         return fail(EXIT_FAILED, "%s: nothing to tune: %s", path,
                     json_array_size(skipped) ? "all of its weight matrices were skipped"
                                              : "it holds no weight matrix");
-    return code;
+    return code ? code : add_attention(&model.facts, shapes);
 }
 
 void skipped_print(const json_t *skipped)

@@ -12,4 +12,9 @@ json_t *result_json(const bsk_result *result);
 json_t *timed_result_json(const bsk_result *result);
 json_t *figure(double value);
 
+bool problem_is_attention(const json_t *problem);
+/* As a table shows them. */
+json_t *problem_format(const json_t *problem);
+json_t *problem_shape(const json_t *problem);
+
 #endif

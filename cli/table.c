@@ -5,6 +5,7 @@
 
 #include "devices.h"
 #include "model.h"
+#include "results.h"
 
 /* From "a=1 b=2", either "a/b" or "1/2". */
 static json_t *knob_halves(const char *knobs, bool values)
@@ -59,10 +60,8 @@ static json_t *title_row(const table_column *columns, size_t count)
 static json_t *problem_row(const json_t *problem, const table_column *columns, size_t count,
                            const json_t *legend)
 {
-    json_t *row =
-        json_pack("[soo]", text_of(problem, "format"),
-                  printable("%.0fx%.0f", number_of(problem, "rows"), number_of(problem, "cols")),
-                  printable("%.0f", number_of(problem, "tokens")));
+    json_t *row = json_pack("[ooo]", problem_format(problem), problem_shape(problem),
+                            printable("%.0f", number_of(problem, "tokens")));
     for (size_t i = 0; i < count; i++)
         json_array_append_new(row, cell(problem, &columns[i]));
     json_t *knobs = knobs_cell(problem, legend);
@@ -94,25 +93,40 @@ void table_print_rows(const json_t *rows)
     free(widths);
 }
 
+static void print_operation(const json_t *problems, bool attention, const table_column *columns,
+                            size_t count)
+{
+    json_t *legend = NULL, *rows = json_pack("[o]", title_row(columns, count));
+    const json_t *problem;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        if (problem_is_attention(problem) != attention)
+            continue;
+        legend = legend ? legend : knob_halves(text_of(problem, "knobs"), false);
+        json_array_append_new(rows, problem_row(problem, columns, count, legend));
+    }
+    if (legend) {
+        printf("%sknobs: %s\n\n",
+               attention ? "\nattention, as cache heads x query heads for each x head size\n" : "",
+               json_string_value(legend));
+        table_print_rows(rows);
+    }
+    json_decref(rows);
+    json_decref(legend);
+}
+
 bool table_print(const json_t *report, const table_column *columns, size_t count)
 {
     const json_t *problems = json_object_get(report, "problems"), *problem;
     skipped_print(json_object_get(report, "skipped"));
     if (!json_array_size(problems))
         return false;
-    json_t *legend = knob_halves(text_of(json_array_get(problems, 0), "knobs"), false);
-    json_t *rows = json_pack("[o]", title_row(columns, count));
-    bool provisional = false;
-    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
-        json_array_append_new(rows, problem_row(problem, columns, count, legend));
-        provisional |= flag_of(problem, "provisional");
-    }
     device_print(json_object_get(report, "device"));
-    printf("knobs: %s\n\n", json_string_value(legend));
-    table_print_rows(rows);
+    print_operation(problems, false, columns, count);
+    print_operation(problems, true, columns, count);
+    bool provisional = false;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++)
+        provisional |= flag_of(problem, "provisional");
     if (provisional)
         puts("* provisional: other work disturbed the tuning; 'bespoke tune --force' repeats it");
-    json_decref(rows);
-    json_decref(legend);
     return true;
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import struct
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ F32, F16, Q8_0, Q4_K, Q6_K, I32 = 0, 1, 8, 12, 14, 26
 BLOCKS = {F32: (1, 4), F16: (1, 2), Q8_0: (32, 34), Q4_K: (256, 144), Q6_K: (256, 210), I32: (1, 4)}
 UINT16, UINT32, INT32, FLOAT32, STRING, ARRAY = 2, 4, 5, 6, 8, 9
 
+Facts = dict[str, int | list[int]]
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -20,6 +23,7 @@ class Tensor:
     extents: tuple[int, ...] = (64, 8)  # columns first
     type_id: int = Q8_0
     stored_bytes: int | None = None  # in place of what ggml's blocks take
+    data: bytes = b""
 
     @property
     def size(self) -> int:
@@ -44,6 +48,18 @@ def key(name: str, value_type: int, value: bytes) -> bytes:
 
 def alignment_key(alignment: int) -> bytes:
     return key("general.alignment", UINT32, struct.pack("<I", alignment))
+
+
+def architecture_keys(facts: Facts) -> list[bytes]:
+    def number(value: int) -> bytes:
+        return struct.pack("<I", value)
+
+    return [
+        key(f"llama.{name}", UINT32, number(value))
+        if isinstance(value, int)
+        else key(f"llama.{name}", ARRAY, array(UINT32, [*map(number, value)]))
+        for name, value in facts.items()
+    ]
 
 
 def nested_key(depth: int) -> bytes:
@@ -104,18 +120,28 @@ def write(
     version: int = 3,
     alignment: int = 32,
 ) -> Path:
-    """The tensors' data is a hole, so a large model costs nothing."""
+    """Data that is not given is a hole, so a large model costs nothing."""
     header, size = lay_out(tensors, keys, version, alignment)
     with path.open("wb") as file:
         file.write(header)
         file.truncate(size)
+        for tensor in tensors:
+            start = file.seek(-file.tell() % alignment, os.SEEK_CUR)
+            file.write(tensor.data)
+            file.seek(start + tensor.size)
     return path
 
 
-def write_shards(folder: Path, shards: Sequence[Sequence[Tensor]]) -> list[Path]:
+def write_shards(
+    folder: Path, shards: Sequence[Sequence[Tensor]], first_keys: Sequence[bytes] = ()
+) -> list[Path]:
     count, total = len(shards), sum(map(len, shards))
     return [
-        write(folder / f"a b-{i + 1:05}-of-{count:05}.gguf", tensors, split_keys(i, count, total))
+        write(
+            folder / f"a b-{i + 1:05}-of-{count:05}.gguf",
+            tensors,
+            [*split_keys(i, count, total), *(() if i else first_keys)],
+        )
         for i, tensors in enumerate(shards)
     ]
 
@@ -184,7 +210,8 @@ BROKEN: dict[str, tuple[bytes, str]] = {
 def write_seeds(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tensors = [Tensor("e", (32, 2, 2)), Tensor("f", (32, 2), stored_bytes=9), Tensor("z", (0,))]
-    write(folder / "rich", tensors, [nested_key(3), *split_keys(1, 2, 3)], alignment=8)
+    facts = architecture_keys({"block_count": 2, "attention.head_count": [4, 0]})
+    write(folder / "rich", tensors, [nested_key(3), *facts, *split_keys(1, 2, 3)], alignment=8)
     (folder / "sound").write_bytes(SOUND)
     for name, (data, _) in BROKEN.items():
         (folder / name).write_bytes(data)

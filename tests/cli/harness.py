@@ -25,8 +25,12 @@ Report = dict[str, Any]
 Argument = str | Path
 
 
+def matmuls_of(report: Report) -> list[Report]:
+    return [p for p in report["problems"] if p["operation"] == "matmul"]
+
+
 def shapes_of(report: Report) -> dict[tuple[str, int, int], int]:
-    return {(p["format"], p["rows"], p["cols"]): p["count"] for p in report["problems"]}
+    return {(p["format"], p["rows"], p["cols"]): p["count"] for p in matmuls_of(report)}
 
 
 class CommandTest(unittest.TestCase):

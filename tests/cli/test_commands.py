@@ -9,7 +9,7 @@ import select
 import signal
 
 from gguf_writer import Tensor
-from harness import PATIENCE, CommandTest, shapes_of
+from harness import PATIENCE, CommandTest, matmuls_of, shapes_of
 
 ONE_CASE = ("--format", "Q8_0", "--shape", "40X96")
 
@@ -154,10 +154,11 @@ class Tune(CommandTest):
         self.assertEqual({p["seconds"] for p in report["problems"]}, {None})
         out, _ = self.text("tune", "--budget", "0")
         names, values = zip(
-            *re.findall(r"(\S+)=(\S+)", report["problems"][-1]["knobs"]), strict=True
+            *re.findall(r"(\S+)=(\S+)", matmuls_of(report)[-1]["knobs"]), strict=True
         )
         self.assertIn(f"knobs: {'/'.join(names)}\n", out)
         self.assertRegex(out, rf"q6_K +128256x2048 +\d+( +-){{4}}  {'/'.join(values)}\n")
+        self.assertRegex(out, r"\nf16 +8x4x64 +1 ")
         self.assertLessEqual(max(map(len, out.splitlines())), 120)
 
     def interrupt(self, number: signal.Signals, budget: str, until: bytes) -> tuple[str, bytes]:

@@ -2,12 +2,15 @@
 
 import os
 import resource
+from typing import Any
 
 from gguf_writer import (
     BROKEN,
     F32,
     I32,
+    Facts,
     Tensor,
+    architecture_keys,
     nested_key,
     split_keys,
     vocabulary_keys,
@@ -149,3 +152,33 @@ class Shards(ModelTest):
         second.unlink()
         self.assert_refused(f"{second.name}: shard 2 of 3 is missing", "tune", first)
         self.assert_refused("must end in '-00001-of-00003.gguf'", "tune", first.rename(self.path))
+
+
+class Attention(CommandTest):
+    def attention(self, facts: Facts, *options: str) -> list[tuple[Any, ...]]:
+        keys = architecture_keys({"block_count": 3, "embedding_length": 256, **facts})
+        _, path = write_shards(self.folder, [[Tensor("a")], [Tensor("b")]], keys)
+        fields = ("format", "value_format", "rows", "group", "cols", "value_cols", "count")
+        return [
+            tuple(problem[field] for field in fields)
+            for problem in self.report("bench", path, "--tokens", "1", *options)["problems"]
+            if problem["operation"] == "attention"
+        ]
+
+    def test_heads_come_from_the_first_shard(self) -> None:
+        heads = {"attention.head_count": 4}
+        self.assertEqual(self.attention({**heads}), [("f16", "f16", 4, 1, 64, 64, 3)])
+        self.assertEqual(
+            self.attention(
+                {**heads, "attention.head_count_kv": [0, 2, 2], "attention.key_length": 96},
+                *("--cache-type", "Q8_0,f16"),
+            ),
+            [("q8_0", "f16", 2, 2, 96, 64, 3)],
+        )
+
+    def test_heads_that_cannot_run_are_left_out(self) -> None:
+        for name, value in {"head_count_kv": 3, "key_length": 576}.items():
+            self.assertEqual(
+                self.attention({"attention.head_count": 4, f"attention.{name}": value}), []
+            )
+        self.assert_refused("--cache-type: no format 'q9'", "bench", "--cache-type", "q9", code=2)

@@ -1,0 +1,105 @@
+"""bespoke advise."""
+
+import random
+import shlex
+import struct
+
+import gguf_writer
+from gguf_writer import F16, F32, Q8_0, Tensor
+from harness import CommandTest, Report
+
+ROWS = 256
+COUNTS = {
+    "bytes": -1,
+    "weight_error": -1,
+    "prompt_tokens_per_second": 1,
+    "generated_tokens_per_second": 1,
+}
+
+
+def normal(name: str, cols: int = 256) -> Tensor:
+    source = random.Random(name)
+    weights = [source.gauss(0, 0.02) for _ in range(cols * ROWS)]
+    return Tensor(name, (cols, ROWS), F16, data=struct.pack(f"<{len(weights)}e", *weights))
+
+
+def by_format(report: Report) -> dict[str, Report]:
+    return {candidate["format"]: candidate for candidate in report["candidates"]}
+
+
+def beats(one: Report, other: Report) -> bool:
+    leads: list[float] = [sign * (one[key] - other[key]) for key, sign in COUNTS.items()]
+    return min(leads) >= 0 and max(leads) > 0
+
+
+class Advise(CommandTest):
+    def untimed(self, *tensors: Tensor) -> Report:
+        """Nothing fits, so nothing is compiled."""
+        return self.report("advise", self.model(*tensors), "--max-size", "1", code=1)
+
+    def test_sizes_and_errors(self) -> None:
+        report = self.untimed(
+            normal("token_embd.weight"), normal("w"), Tensor("norm.weight", (256,), F32)
+        )
+        candidates, rest = by_format(report), self.path.stat().st_size - 2 * 2 * 256 * ROWS
+        for name, block_bytes, error in [("q8_0", 272, 0.005), ("q4_K", 144, 0.071)]:
+            self.assertEqual(candidates[name]["bytes"], rest + 2 * ROWS * block_bytes)
+            self.assertAlmostEqual(candidates[name]["weight_error"] / error, 1, delta=0.05)
+        self.assertEqual((candidates["f16"]["weight_error"], report["quantized_share"]), (0, 0))
+        self.assertEqual({c["prompt_tokens_per_second"] for c in candidates.values()}, {None})
+        self.assertIn("no format makes the model that small", report["error"])
+
+    def test_rows_that_are_not_whole_blocks_fall_back(self) -> None:
+        candidates = by_format(self.untimed(normal("a"), normal("b", 96)))
+        rest = self.path.stat().st_size - 2 * 352 * ROWS
+        self.assertEqual(candidates["q4_K"]["bytes"], rest + ROWS * (144 + 3 * 22))
+        self.assertAlmostEqual(candidates["q4_K"]["fallback_share"], 96 / 352, 4)
+        self.assertNotIn("q4_K", by_format(self.untimed(normal("b", 96))))
+
+    def test_marks_and_picks_among_what_fits(self) -> None:
+        self.path = self.folder / "it's $mine.GGUF"
+        before = self.model(normal("w")).read_bytes()
+        report = self.report("advise", self.path, "--max-size", "22 KiB")
+        fitting = [c for c in report["candidates"] if c["fits"]]
+        self.assertEqual(fitting, [c for c in report["candidates"] if c["bytes"] <= 22 * 1024])
+        self.assertGreater(len(fitting), 2)
+        for one in report["candidates"]:
+            unbeaten = one["fits"] and not any(beats(other, one) for other in fitting)
+            self.assertEqual(one["unbeaten"], unbeaten)
+        self.assertEqual(report["pick"], "q2_K")
+        made = str(self.folder / "it's $mine-q2_K.gguf")
+        self.assertEqual(
+            shlex.split(report["command"]),
+            ["llama-quantize", "--pure", str(self.path), made, "q2_K"],
+        )
+        self.assertEqual(self.path.read_bytes(), before)
+
+    def test_a_quantized_model_in_shards(self) -> None:
+        source = random.Random(1)
+        data = b"".join(struct.pack("<e", 0.01) + source.randbytes(32) for _ in range(8 * ROWS))
+        first, second = gguf_writer.write_shards(
+            self.folder, [[normal("a")], [Tensor("b", (256, ROWS), Q8_0, data=data)]]
+        )
+        out, _ = self.text("advise", second, "--max-size", "35k")
+        self.assertIn("already quantized (50% of its weights)", out)
+        self.assertRegex(out, r"\nq8_0 +0\.1 +- +- +0\.[34]\d% +-  too large\n")
+        words = shlex.split(out.splitlines()[-1])
+        self.assertEqual(words[2:4], ["--allow-requantize", str(first)])
+        self.assertEqual(words[4], str(self.folder / f"a b-{words[5]}.gguf"))
+
+    def test_sizes_as_people_write_them(self) -> None:
+        self.model()
+        for text, size in {"20": 20, "0.1k": 102.4, "0.1 KB": 100, "0.0001MiB": 104.858}.items():
+            report = self.report("advise", self.path, "--max-size", text, code=1)
+            self.assertAlmostEqual(report["max_size"], size, 2)
+        for text in ["", "G", "0", "-1G", "4,5G", "4X", "4GG", "1e3", "inf", "4iB"]:
+            self.assert_refused("--max-size takes", "advise", self.path, "--max-size", text, code=2)
+
+    def test_models_that_cannot_be_sampled(self) -> None:
+        self.assert_refused("'bespoke advise' needs MODEL.gguf", "advise", code=2)
+        for tensor, words in {
+            Tensor("w", (64, 8), F16, data=b"\xff" * 1024): "'w' has weights that are not finite",
+            Tensor("w", type_id=99, stored_bytes=64): "cannot read tensor 'w': unknown type id 99",
+            Tensor("v", (64,), F32): "holds no weight matrix",
+        }.items():
+            self.assert_refused(words, "advise", self.model(tensor))
