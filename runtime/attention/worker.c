@@ -77,14 +77,9 @@ static void fill_cache(const weight_format *format, uint8_t *bytes, int64_t size
         memcpy(bytes + at, bytes, (size_t)min_i64(pattern, size - at));
 }
 
-static size_t cache_copies_bytes(int64_t cache_bytes)
-{
-    return (size_t)min_i64(max_i64(4 * cache_bytes, 128 << 20), 512 << 20);
-}
-
 static bsk_status ready_caches(const worker_task *task)
 {
-    const size_t size = cache_copies_bytes(task->request->cache_bytes);
+    const size_t size = streamed_bytes(task->request->cache_bytes);
     const bsk_status status = buffer_reserve(&kept.caches, size);
     for (size_t i = 0; i < 2 && !status; i++) {
         if (kept.filled_for[i] != task->formats[i])
@@ -139,7 +134,7 @@ static bsk_status time_sample(const worker_task *task, worker_reply *reply)
     if ((status = runner_make(&r, task, &plan)) || (status = ready_caches(task)) ||
         (status = ready_tokens((size_t)(query_floats + tokens * heads * plan.value.size))))
         return status;
-    const int64_t half = (int64_t)cache_copies_bytes(request->cache_bytes) / 2;
+    const int64_t half = (int64_t)streamed_bytes(request->cache_bytes) / 2;
     r.call = (attention_call){
         .q = dense(kept.tokens.bytes, heads, 4 * (int64_t)plan.key.size),
         .k = dense(kept.caches.bytes, kv_heads, plan.key.bytes),
@@ -153,11 +148,7 @@ static bsk_status time_sample(const worker_task *task, worker_reply *reply)
         .causal = true,
         .scale = 0.125f};
     r.copies = half / (context * max_i64(r.call.k.row, r.call.v.row));
-    double calls = 0;
-    const double start = seconds_now();
-    for (; (reply->seconds = seconds_now() - start) < 2e-3; calls++)
-        run_next_copy(&r);
-    reply->seconds /= calls;
+    time_calls(task->pool, run_next_copy, &r, reply);
     reply->seconds *= (double)(request->sizes.rows * request->sizes.group) / (double)heads *
                       (double)request->tokens / (double)tokens *
                       (double)timed_context(request->tokens) / (double)context;

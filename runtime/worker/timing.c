@@ -22,10 +22,14 @@ void timing_data_free(timing_data *data)
     buffer_release(&data->output);
 }
 
+size_t streamed_bytes(int64_t cache_bytes)
+{
+    return (size_t)min_i64(max_i64(4 * cache_bytes, fewest_streamed), most_streamed);
+}
+
 static bsk_status reserve_weights(timing_data *data, int64_t cache_bytes)
 {
-    return buffer_reserve(
-        &data->weights, (size_t)min_i64(max_i64(4 * cache_bytes, fewest_streamed), most_streamed));
+    return buffer_reserve(&data->weights, streamed_bytes(cache_bytes));
 }
 
 /* Any run of whole packed blocks is a matrix, so one random panel is repeated for all shapes. */
@@ -107,6 +111,41 @@ static void nothing(void *work, int thread)
 {
 }
 
+void time_calls(thread_pool *pool, void (*run)(void *user), void *user, worker_reply *reply)
+{
+    pool_run(pool, nothing, NULL);
+    const process_use before = use_so_far();
+    const double start = seconds_now();
+    double calls = 0, elapsed;
+    do {
+        run(user);
+        calls++;
+    } while ((elapsed = seconds_now() - start) < shortest_sample);
+    const process_use after = use_so_far();
+    reply->preempted = after.preemptions > before.preemptions &&
+                       after.seconds - before.seconds < 0.8 * elapsed * pool_threads(pool);
+    reply->seconds = elapsed / calls;
+}
+
+typedef struct {
+    thread_pool *pool;
+    const matmul_workspace *space;
+    const matmul_kernel *kernel;
+    const matmul_call *call;
+    timing_data *data;
+    packed_matrix *part;
+} rotation;
+
+static void multiply_next(void *user)
+{
+    const rotation *r = user;
+    if (r->data->next + matrix_bytes(r->part) > r->data->weights.size)
+        r->data->next = 0;
+    r->part->bytes = r->data->weights.bytes + r->data->next;
+    r->data->next += matrix_bytes(r->part);
+    launch_matmul(r->pool, r->space, r->kernel, r->call);
+}
+
 bsk_status time_matmul(thread_pool *pool, matmul_workspace *space, timing_data *data,
                        const matmul_kernel *kernel, const worker_request *request,
                        worker_reply *reply)
@@ -127,24 +166,11 @@ bsk_status time_matmul(thread_pool *pool, matmul_workspace *space, timing_data *
                               part.cols,
                               part.rows};
 
-    pool_run(pool, nothing, NULL);
-    const process_use before = use_so_far();
-    const double start = seconds_now();
-    double calls = 0, elapsed;
-    do {
-        if (data->next + matrix_bytes(&part) > data->weights.size)
-            data->next = 0;
-        part.bytes = data->weights.bytes + data->next;
-        data->next += matrix_bytes(&part);
-        launch_matmul(pool, space, kernel, &call);
-        calls++;
-    } while ((elapsed = seconds_now() - start) < shortest_sample);
-    const process_use after = use_so_far();
-    reply->preempted = after.preemptions > before.preemptions &&
-                       after.seconds - before.seconds < 0.8 * elapsed * request->threads;
-    reply->seconds = elapsed / calls * (double)request->sizes.rows / (double)part.rows *
-                     (double)request->sizes.cols / (double)part.cols * (double)request->tokens /
-                     (double)tokens;
+    rotation turns = {pool, space, kernel, &call, data, &part};
+    time_calls(pool, multiply_next, &turns, reply);
+    reply->seconds *= (double)request->sizes.rows / (double)part.rows *
+                      (double)request->sizes.cols / (double)part.cols * (double)request->tokens /
+                      (double)tokens;
     return BSK_OK;
 }
 

@@ -15,6 +15,11 @@ typedef struct {
 
 void timing_data_free(timing_data *data);
 
+/* A size that the last cache level cannot hold. */
+size_t streamed_bytes(int64_t cache_bytes);
+/* Calls run(user) for a short while. Fills `seconds`, for one call, and `preempted`. */
+void time_calls(thread_pool *pool, void (*run)(void *user), void *user, worker_reply *reply);
+
 /* One sample: fills `seconds` and `preempted`. A large shape is timed on a part and scaled up. */
 bsk_status time_matmul(thread_pool *pool, matmul_workspace *space, timing_data *data,
                        const matmul_kernel *kernel, const worker_request *request,
