@@ -15,7 +15,8 @@ typedef struct {
 bsk_status cpu_detect(cpu_info *cpu);
 /* A process must have asked this before it runs the target's kernels: AMX needs a permission. */
 bool cpu_runs(const jit_target *target);
-/* The best target whose features are `usable`, from the one that `cap` names on. `cap` may be NULL. */
+/* The best target whose features are `usable`, from the one that `cap` names on. `cap` may be NULL.
+ */
 bsk_status cpu_choose_target(const char *cap, bool (*usable)(const char *feature),
                              const jit_target **chosen);
 /* One turn of a busy wait. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/system/system.h"
+#include "runtime/topology.h"
 
 enum { HUGE_PAGE = 2 << 20, REGION = 64 << 20, ALIGNMENT = 64 };
 
@@ -65,6 +66,7 @@ bsk_status heap_allocate(weight_heap *heap, size_t size, heap_block *block)
         heap->current = region;
     }
     *block = (heap_block){region->buffer.bytes + region->used, size, region};
+    topology_spread(block->bytes, size);
     region->used += size;
     region->blocks++;
     return BSK_OK;

@@ -1,18 +1,22 @@
 #include "runtime/shares.h"
 
+#include "templates/layout.h"
+
 static int64_t part_start(const work_shares *shares, int part)
 {
     return shares->items * part / shares->parts;
 }
 
 /* A thread that is `slowness` times slower than the others still ends its share in time. */
-void shares_start(work_shares *shares, int64_t items, int64_t fewest, int threads, bool spread)
+void shares_start(work_shares *shares, int64_t items, int64_t fewest, int64_t most, int threads,
+                  bool spread)
 {
     const machine_topology *machine = topology();
     const int parts = spread && threads >= machine->nodes ? machine->nodes : 1;
     const int slowness = machine->unequal_cores ? 4 : 2;
     shares->items = items;
     shares->fewest = fewest;
+    shares->most = most ? most : INT64_MAX;
     shares->divisor = slowness * (threads - 1) / parts + 1;
     shares->parts = parts;
     for (int part = 0; part < parts; part++)
@@ -23,11 +27,9 @@ static bool take_from(work_shares *shares, int part, int64_t *first, int64_t *en
 {
     const int64_t limit = part_start(shares, part + 1);
     for (int_fast64_t next = shares->part[part].next; next < limit;) {
-        const int64_t even = (limit - next - 1) / shares->divisor + 1;
+        const int64_t even = ceil_div(limit - next, shares->divisor);
         *first = next;
-        *end = next + (even > shares->fewest ? even : shares->fewest);
-        if (*end > limit)
-            *end = limit;
+        *end = next + min_i64(min_i64(max_i64(even, shares->fewest), shares->most), limit - next);
         if (atomic_compare_exchange_weak(&shares->part[part].next, &next, *end))
             return true;
     }

@@ -7,15 +7,17 @@
 #include "runtime/topology.h"
 
 typedef struct {
-    int64_t items, fewest, divisor;
+    int64_t items, fewest, most, divisor;
     int parts;
     struct {
         _Alignas(64) atomic_int_fast64_t next;
     } part[MAX_NODES];
 } work_shares;
 
-/* A share has at least `fewest` items, but for the last of a part. With `spread`, the items are in
- * the order of memory that topology_spread has placed, and a thread takes those near it first. */
-void shares_start(work_shares *shares, int64_t items, int64_t fewest, int threads, bool spread);
+/* A share has at least `fewest` items, but for the last of a part, and at most `most` unless that
+ * is 0. With `spread`, the items are in the order of memory that topology_spread has placed, and a
+ * thread takes those near it first. */
+void shares_start(work_shares *shares, int64_t items, int64_t fewest, int64_t most, int threads,
+                  bool spread);
 /* The calling thread's next share, from `first` up to `end`. False when none is left. */
 bool shares_take(work_shares *shares, int64_t *first, int64_t *end);

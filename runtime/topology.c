@@ -123,7 +123,10 @@ size_t topology_part_start(uintptr_t address, size_t size, int node, int count)
                     last = (address + size + HUGE_PAGE - 1) / HUGE_PAGE;
     const uintptr_t nearest =
         (address + size / (size_t)count * (size_t)node + HUGE_PAGE / 2) / HUGE_PAGE;
-    return (node == count ? last : node == 0 || nearest < first ? first : nearest) * HUGE_PAGE -
+    return (node == count                  ? last
+            : node == 0 || nearest < first ? first
+                                           : nearest) *
+               HUGE_PAGE -
            address;
 }
 

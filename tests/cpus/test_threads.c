@@ -90,7 +90,7 @@ static void a_slow_thread_holds_back_half_an_even_share(void **state)
     EXPECT_OK(pool_create(THREADS, &pool));
     for (int spread = 0; spread < 2; spread++) {
         job j = {0};
-        shares_start(&j.shares, ITEMS, 3, THREADS, spread);
+        shares_start(&j.shares, ITEMS, 3, 0, THREADS, spread);
         pool_run(pool, take_and_stall, &j);
         for (int item = 0; item < ITEMS; item++)
             assert_int_equal(j.taken[item], 1);
@@ -111,9 +111,9 @@ static void a_thread_takes_its_own_nodes_items_first(void **state)
         if (!CPU_ISSET(cpu, &allowed) || sched_setaffinity(0, sizeof one, &one) != 0)
             continue;
         work_shares shares;
-        shares_start(&shares, ITEMS, 1, THREADS, true);
+        shares_start(&shares, ITEMS, 10, 10, THREADS, true);
         int64_t count = 0;
-        for (int64_t first, end; shares_take(&shares, &first, &end); count += end - first)
+        for (int64_t first, end; shares_take(&shares, &first, &end); count += 10)
             assert_int_equal(first, ((int64_t)cpu % 2 * ITEMS / 2 + count) % ITEMS);
         assert_int_equal(count, ITEMS);
     }
