@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.16)
+project(app C)
+find_package(bespoke 0.1 REQUIRED)
+add_executable(app "${SOURCE}")
+target_link_libraries(app PRIVATE bespoke::bespoke)
