@@ -71,7 +71,7 @@ bindir_to_libdir = run_command(relative_path, libdir, get_option('prefix') / get
 
 llama_cpp = get_option('llama_cpp')
 ggml = dependency('', required: false)
-if llama_cpp != ''
+if llama_cpp != '' and import('fs').exists(llama_cpp / 'build/bin/libggml-cpu.so')
   ggml = declare_dependency(
     dependencies: [cc.find_library('ggml-base', dirs: llama_cpp / 'build/bin'),
                    cc.find_library('ggml-cpu', dirs: llama_cpp / 'build/bin')],

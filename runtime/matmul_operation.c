@@ -45,7 +45,7 @@ static problem_cost cost(const problem_space *space, const knob_set *knobs, int6
     return (problem_cost){
         .bytes = rows * (double)format_row_bytes(shape->formats[0]->format, shape->sizes.cols),
         .products = rows * (double)shape->sizes.cols * (double)tokens,
-        .integer = knobs->value[KNOB_ACTIVATIONS] != ACTIVATIONS_FLOAT};
+        .integer = knobs->value[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8};
 }
 
 static bsk_status bind_kernel(bsk_context *context, const problem_space *space,

@@ -11,7 +11,8 @@ from pathlib import Path
 
 
 def c_string(data: bytes) -> str:
-    return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
+    """As an array, because C promises string literals only up to 4,095 bytes."""
+    return "(const char[]){" + "".join(f"'\\{byte:03o}'," for byte in data) + "0}"
 
 
 def main(output: str, *inputs: str) -> None:

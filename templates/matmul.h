@@ -32,13 +32,14 @@ enum {
     MULTIPLY_ARGS,
 };
 
-/* How integer codes meet integer activations. */
+/* How integral values meet integer activations. They are multiplied in a form that fits a byte. */
 typedef struct {
-    int flip;       /* xor with this gives the form that is multiplied */
-    bool is_signed; /* that form: int8, or else unsigned */
-    int centre;     /* subtracted from that form through each run's starting value */
-    int residue;    /* code - zero = that form - centre + residue; it joins the offset */
-    int run;        /* steps that add up in 16 bits */
+    primitive product;
+    int bias;       /* value = form + bias */
+    bool is_signed; /* the form: int8, or else unsigned */
+    int centre;     /* subtracted from the form through each run's starting value */
+    int residue;    /* value = form - centre + residue; it joins the offset */
+    int run;        /* steps that add up before they are widened or scaled */
 } code_plan;
 
 /* What follows from a problem and its knobs. Making one builds no IR. */
@@ -48,15 +49,21 @@ typedef struct {
     int lanes, panels, tile_rows;
     int chunks, groups; /* in a block, and in a chunk */
     int slice_blocks;
-    bool integer;      /* activations */
-    bool block_scaled; /* integer sums span a block */
+    bool integer;        /* activations */
+    int columns;         /* in a lane of weights, as they are multiplied */
+    bool block_scaled;   /* activations have one scale for a block */
+    bool wide;           /* products add up in 32 bits, and not first in 16 */
+    bool integer_scales; /* are applied as 16-bit sums are widened, so that integer sums span a
+                            block */
+    int crossed;         /* twos of a chunk's steps: see matmul_wide.c */
+    int reach[2];        /* of activations, below and above zero */
     bool unpacked, unrolled;
     /* Chunks that the tile sums at once. If 2, they are woven: the low 16 bits of each lane belong
      * to the first and the high to the second, so one multiply widens and scales both. */
     int weave;
-    /* Offsets are decoded to a float for each group. Where each tile of tokens decodes anew and the
+    /* Offsets are decoded to a float for each group. Where that saves work and the
      * format allows, they stay integers instead, two groups to a lane. */
-    bool has_offset, paired_offsets;
+    bool has_offset, paired_offsets, has_starts;
     code_plan codes;
     /* A chunk of one token, prepared: its 32 values, then if they are integers their scale, each
      * run's starting value, and for float offsets each group's sum. For paired offsets, a block's
@@ -65,11 +72,13 @@ typedef struct {
     int pairs, pairs_at, block_bytes;
     int token_bytes; /* in a slice */
     /* A block of a tile's weights, unpacked: the header's vectors, then the codes'. */
-    int header_bytes, unpacked_chunk_bytes, unpacked_block_bytes;
+    int group_slots, header_bytes, unpacked_chunk_bytes, unpacked_block_bytes;
 } matmul_plan;
 
 matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *target,
                              const matmul_knobs *knobs);
+/* Whether what x's "prepare" writes serves y's "multiply". */
+bool matmul_same_prepared(const matmul_plan *x, const matmul_plan *y);
 /* What one call of "multiply" needs, aligned for vectors. */
 int64_t matmul_scratch_bytes(const matmul_plan *plan, int64_t rows, int64_t tokens);
 

@@ -1,6 +1,7 @@
 /* Decoding a packed block's header: its fields become the scales and offsets that the tile loads.
  */
 #include "templates/matmul_parts.h"
+#include "templates/numbers.h"
 #include "templates/pack.h"
 
 static ir_val read_field(header_reader *h, int which)
@@ -14,9 +15,8 @@ static ir_val read_field(header_reader *h, int which)
     if (field_is_real(field))
         return h->value[which] = load_real(
                    b, field, ir_at(h->packed, (int64_t)place->pieces[0].offset * h->plan->lanes));
-    const int spare = field->kind == FIELD_SIGNED ? 32 - field->bits : 0;
-    const ir_val bits = ir_as(b, IR_I32, join_pieces(b, h->plan, h->packed, 0, place, 1));
-    return h->value[which] = shift_bits(b, shift_bits(b, bits, spare), -spare);
+    return h->value[which] =
+               field_numbers(b, field, join_pieces(b, h->plan, h->packed, 0, place, 1));
 }
 
 /* Two of each lane's bytes, each at byte `to` (0 or 1) of one half of the lane. */
@@ -93,12 +93,10 @@ static ir_val or_one(ir_builder *b, ir_val product_or_none)
     return product_or_none.id ? product_or_none : ir_floats(b, 1);
 }
 
-static ir_val group_offset(header_reader *h, ir_val scale)
+/* `sum` may be no value. */
+static ir_val add_terms(header_reader *h, ir_val sum, const expr_list *terms)
 {
     ir_builder *b = h->b;
-    const expr_list *terms = &h->plan->layout->traits.offset;
-    const int residue = h->plan->codes.residue;
-    ir_val sum = residue ? ir_binary(b, IR_MUL, scale, ir_floats(b, (float)residue)) : (ir_val){0};
     for (int i = 0; i < terms->count; i++) {
         const ir_val term = to_float(b, evaluate(h, terms->parts[i]));
         if (terms->negated[i])
@@ -107,6 +105,15 @@ static ir_val group_offset(header_reader *h, ir_val scale)
             sum = ir_combine(b, IR_ADD, sum, term);
     }
     return sum;
+}
+
+static ir_val group_offset(header_reader *h, ir_val scale)
+{
+    const format_traits *traits = &h->plan->layout->traits;
+    const int residue = h->plan->codes.residue;
+    const ir_val shift =
+        add_terms(h, residue ? ir_floats(h->b, (float)residue) : (ir_val){0}, &traits->shift);
+    return add_terms(h, shift.id ? ir_binary(h->b, IR_MUL, scale, shift) : shift, &traits->offset);
 }
 
 /* The group's integer scale, in both halves of each lane. */
@@ -119,6 +126,7 @@ static ir_val doubled_scale(header_reader *h)
         return ir_splat(b, IR_I16, 1);
     const expr *first = factors->parts[0];
     if (factors->count == 1 && first->op == EXPR_FIELD &&
+        layout->traits.format->fields[first->which].kind <= FIELD_SIGNED &&
         layout_in_quads(layout, &layout->traits.format->fields[first->which]))
         return read_pair(h, first->which, 0);
     const ir_val scale = product(h, factors), high = shift_bits(b, scale, 16);
@@ -139,12 +147,12 @@ void decode_chunk_header(const weight_slice *s, const weight_cursor *block, int 
     for (const int end = h->element + CHUNK; h->element < end; h->element += p->layout->group) {
         const int group = h->element / p->layout->group;
         ir_val scale = {0};
-        if (!p->block_scaled || p->codes.residue) {
+        if (!p->integer_scales || p->codes.residue || traits->shift.count) {
             const ir_val integer = to_float(b, product(h, &traits->integer_scale));
             scale = or_one(b, ir_combine(b, IR_MUL, product(h, &traits->real_scale), integer));
         }
         ir_store(b, header_slot(s, block, SLOT_SCALE, group, panel),
-                 p->block_scaled ? doubled_scale(h) : scale);
+                 p->integer_scales ? doubled_scale(h) : scale);
         if (p->has_offset)
             ir_store(b, header_slot(s, block, SLOT_OFFSET, group, panel), group_offset(h, scale));
     }
@@ -157,8 +165,8 @@ void decode_block_header(const weight_slice *s, const weight_cursor *block, int 
     const matmul_plan *p = s->plan;
     const format_traits *traits = &p->layout->traits;
     h->element = 0;
-    if (p->block_scaled)
-        ir_store(b, header_slot(s, block, SLOT_BLOCK_SCALE, 0, panel),
+    if (p->integer_scales)
+        ir_store(b, header_slot(s, block, SLOT_BLOCK, 0, panel),
                  or_one(b, product(h, &traits->real_scale)));
     if (!p->paired_offsets)
         return;
@@ -172,7 +180,7 @@ void decode_block_header(const weight_slice *s, const weight_cursor *block, int 
 
 void decode_header(const weight_slice *s, const weight_cursor *block)
 {
-    for (int r = 0; r < s->plan->panels && s->plan->header_bytes; r++) {
+    for (int r = 0; r < s->panels && s->plan->header_bytes; r++) {
         header_reader h = start_header(s, block, r);
         for (int chunk = 0; chunk < s->plan->chunks; chunk++)
             decode_chunk_header(s, block, r, &h);

@@ -4,18 +4,23 @@
 const token_bucket token_buckets[BUCKET_COUNT] = {{1, 1, 1.5}, {2, 4, 1}, {7, 16, 1}, {48, 256, 4}};
 
 enum { END = KNOB_END };
+/* The span of values beyond which crossing leaves activations too coarse for the error limit. */
+enum { WIDEST_CROSSED = 31 };
 
 static const knob_row knob_rows[KNOB_COUNT] = {
-    [KNOB_ACTIVATIONS] = {"activations", {"float32", "int8", "int8-block"}, {{0, 1, 2, END}}},
-    [KNOB_UNPACK] = {"unpack", {"unrolled", "loop", "slice"}, {{0, 1, 2, END}, {0}, {1, 2, END}}},
+    [KNOB_ACTIVATIONS] = {"activations",
+                          {"float32", "bf16", "int8", "int8-block"},
+                          {{0, 1, 2, 3, END}}},
+    [KNOB_UNPACK] = {"unpack", {"unrolled", "loop", "slice"}, {{0, 1, 2, END}}},
     [KNOB_PANELS] = {"panels", {0}, {{1, 2, 3, 4, END}}},
-    [KNOB_TOKENS] = {"tokens", {0}, {{1, END}, {1, 2, 3, 4, 6, END}, {1, 2, 3, 4, 6, 8, END}}},
+    [KNOB_TOKENS] = {"tokens", {0}, {{1, END}, {1, 2, 3, 4, 6, END}, {1, 2, 3, 4, 5, 6, 8, END}}},
     [KNOB_DEPTH] = {"depth", {0}, {{64, 128, 256, 512, 1024, 2048, END}}},
     [KNOB_PREFETCH] = {"prefetch",
                        {0},
                        {{0, 256, 512, 1024, 2048, 4096, END}, {0}, {0}, {0, 512, END}}},
     [KNOB_ROW_TILES] = {"row_tiles", {0}, {{1, END}, {0}, {1, 4, END}, {1, 2, 4, 8, 16, END}}},
     [KNOB_TOKEN_BLOCK] = {"token_block", {0}, {{48, END}, {0}, {0}, {48, 96, 144, 264, 528, END}}},
+    [KNOB_CROSSED] = {"crossed", {0}, {{0, END}, {0, END}, {0, 2, 3, 4, END}}},
 };
 const knob_table matmul_knob_table = {knob_rows, KNOB_COUNT};
 
@@ -24,31 +29,68 @@ int bucket_of(int64_t tokens)
     return bucket_among(token_buckets, BUCKET_COUNT, tokens);
 }
 
-/* With one activation scale a block, the whole block's sum stays in 32-bit integers. */
-static bool sums_whole_blocks(const packed_layout *layout)
+primitive matmul_product(const jit_target *target)
 {
-    const format_traits *t = &layout->traits;
-    const int64_t largest_sum =
-        ((int64_t)layout->elements << t->code->bits) * 127 * t->largest_integer_scale;
-    return t->format->elements > CHUNK && t->one_real_scale &&
-           t->largest_integer_scale <= INT16_MAX && largest_sum <= INT32_MAX;
+    return target_spelling(target, PRIM_DOT4)      ? PRIM_DOT4
+           : target_spelling(target, PRIM_DOT4_I8) ? PRIM_DOT4_I8
+                                                   : PRIM_DOT2_U8;
+}
+
+static bool has_wide_sums(const matmul_problem *problem)
+{
+    return matmul_product(problem->target) != PRIM_DOT2_U8;
+}
+
+/* Sums that start in 16 bits stay integers for the whole block, so its scales must allow that. */
+static bool sums_whole_blocks(const matmul_problem *problem)
+{
+    const format_traits *t = &problem->layout->traits;
+    const int64_t largest_sum = (int64_t)problem->layout->elements * (t->high - t->low + 1) * 127 *
+                                t->largest_integer_scale;
+    return has_wide_sums(problem) ||
+           (t->one_real_scale && t->largest_integer_scale <= INT16_MAX && largest_sum <= INT32_MAX);
+}
+
+static bool suits_activations(const matmul_problem *problem, int value)
+{
+    const format_traits *t = &problem->layout->traits;
+    if (value == ACTIVATIONS_FLOAT || problem->float_activations)
+        return value == ACTIVATIONS_FLOAT;
+    if (value == ACTIVATIONS_BF16)
+        return t->bare && t->code->kind == FIELD_BF16 &&
+               target_spelling(problem->target, PRIM_DOT2_BF16);
+    /* Coarser blocks than the model's cannot meet the error limit. */
+    return t->integral &&
+           (value == ACTIVATIONS_INT8 ||
+            (model_activation_block(problem->layout) > CHUNK && sums_whole_blocks(problem)));
+}
+
+static bool suits_unpack(const matmul_problem *problem, int value)
+{
+    const packed_layout *layout = problem->layout;
+    if (value == UNPACK_UNROLLED)
+        return layout->traits.integral && layout->elements <= 8 * CHUNK &&
+               (!layout->traits.table || target_spelling(problem->target, PRIM_LOOKUP)) &&
+               (layout->whole || (layout->elements > CHUNK && problem->bucket < 2));
+    if (value == UNPACK_IN_LOOP)
+        return !layout->whole;
+    return layout->traits.code->kind != FIELD_F32; /* which would only be copied */
 }
 
 static bool suits(const void *subject, int knob, int value)
 {
     const matmul_problem *problem = subject;
-    const packed_layout *layout = problem->layout;
-    if (knob == KNOB_DEPTH)
-        return value >= layout->elements;
-    if (knob == KNOB_UNPACK && value == UNPACK_UNROLLED)
-        return layout->elements > CHUNK && layout->elements <= 8 * CHUNK;
-    if (knob == KNOB_UNPACK) /* float32 weights would only be copied */
-        return value == UNPACK_IN_LOOP || layout->traits.code->kind != FIELD_F32;
-    if (knob != KNOB_ACTIVATIONS || value == ACTIVATIONS_FLOAT)
-        return true;
-    if (problem->float_activations || field_is_real(layout->traits.code))
-        return false;
-    return value != ACTIVATIONS_INT8_BLOCK || sums_whole_blocks(layout);
+    const format_traits *t = &problem->layout->traits;
+    switch (knob) {
+    case KNOB_ACTIVATIONS: return suits_activations(problem, value);
+    case KNOB_UNPACK: return suits_unpack(problem, value);
+    case KNOB_DEPTH: return value >= problem->layout->elements;
+    case KNOB_CROSSED:
+        return !value ||
+               (matmul_product(problem->target) == PRIM_DOT4 &&
+                suits_activations(problem, ACTIVATIONS_INT8) && t->high - t->low <= WIDEST_CROSSED);
+    default: return true;
+    }
 }
 
 bool matmul_knob_suits(const matmul_problem *problem, int knob, int value)
@@ -66,65 +108,86 @@ int matmul_knob_values(const matmul_problem *problem, matmul_knob knob, int valu
     return knob_values(offer_of(problem), (int)knob, values);
 }
 
-/* Float sums read their weights as floats, so integer codes have to be unpacked for them. */
-static bool must_unpack(const matmul_problem *problem, int activations)
+static bool unpacking_fits(const matmul_problem *problem, const int *v)
 {
-    return activations == ACTIVATIONS_FLOAT && !field_is_real(problem->layout->traits.code);
+    const int most_unrolled = problem->layout->whole ? 8 : 4; /* cells: more is too much code */
+    if (v[KNOB_UNPACK] == UNPACK_UNROLLED)
+        return v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8 &&
+               v[KNOB_PANELS] * v[KNOB_TOKENS] <= most_unrolled;
+    return v[KNOB_UNPACK] == UNPACK_IN_LOOP || v[KNOB_ACTIVATIONS] != ACTIVATIONS_BF16;
 }
 
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs)
 {
     const int *v = knobs->value;
-    if (!knobs_are_offered(offer_of(problem), knobs))
+    if (!knobs_are_offered(offer_of(problem), knobs) || !unpacking_fits(problem, v))
+        return false;
+    if (v[KNOB_CROSSED] &&
+        (v[KNOB_UNPACK] != UNPACK_TO_SLICE || v[KNOB_ACTIVATIONS] < ACTIVATIONS_INT8))
         return false;
     /* A register for each sum and each panel's weights, and one for the activations. */
-    if (v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + 1 > problem->target->registers)
-        return false;
-    if (v[KNOB_UNPACK] == UNPACK_UNROLLED &&
-        v[KNOB_PANELS] * v[KNOB_TOKENS] > 4) /* too much code */
-        return false;
-    return v[KNOB_UNPACK] == UNPACK_TO_SLICE || !must_unpack(problem, v[KNOB_ACTIVATIONS]);
+    return v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + 1 <= problem->target->registers;
 }
 
 static int default_activations(const matmul_problem *problem)
 {
-    if (model_activation_block(problem->layout) > CHUNK &&
-        suits(problem, KNOB_ACTIVATIONS, ACTIVATIONS_INT8_BLOCK))
-        return ACTIVATIONS_INT8_BLOCK;
-    return suits(problem, KNOB_ACTIVATIONS, ACTIVATIONS_INT8) ? ACTIVATIONS_INT8
-                                                              : ACTIVATIONS_FLOAT;
+    int coarsest = ACTIVATIONS_INT8_BLOCK;
+    while (!suits_activations(problem, coarsest))
+        coarsest--;
+    return coarsest;
 }
 
 static matmul_knobs made_valid(const matmul_problem *problem, matmul_knobs knobs)
 {
-    if (must_unpack(problem, knobs.value[KNOB_ACTIVATIONS]))
-        knobs.value[KNOB_UNPACK] = UNPACK_TO_SLICE;
-    if (!suits(problem, KNOB_UNPACK, knobs.value[KNOB_UNPACK]))
-        knobs.value[KNOB_UNPACK] = UNPACK_IN_LOOP;
-    while (!suits(problem, KNOB_DEPTH, knobs.value[KNOB_DEPTH]))
-        knobs.value[KNOB_DEPTH] *= 2;
+    int *v = knobs.value;
+    while (!suits_unpack(problem, v[KNOB_UNPACK]) || !unpacking_fits(problem, v))
+        v[KNOB_UNPACK] = (v[KNOB_UNPACK] + 1) % (UNPACK_TO_SLICE + 1);
+    while (!suits(problem, KNOB_DEPTH, v[KNOB_DEPTH]))
+        v[KNOB_DEPTH] *= 2;
     return knobs;
+}
+
+/* Narrow values leave activations nearly all of their range. */
+static bool crosses_by_default(const matmul_problem *problem)
+{
+    const format_traits *t = &problem->layout->traits;
+    return problem->target->spare_adders && problem->bucket >= 2 &&
+           suits(problem, KNOB_CROSSED, 1) && t->high - t->low <= 24;
 }
 
 matmul_knobs matmul_default_knobs(const matmul_problem *problem)
 {
-    static const matmul_knobs with_integers[BUCKET_COUNT] = {
-        {{0, UNPACK_UNROLLED, 2, 1, 2048, 1024, 1, 48}},
-        {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
-        {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 2, 3, 512, 0, 8, 264}},
-    };
-    static const matmul_knobs with_floats[BUCKET_COUNT] = {
-        {{0, UNPACK_IN_LOOP, 4, 1, 256, 256, 1, 48}},
-        {{0, UNPACK_IN_LOOP, 3, 4, 256, 512, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 3, 4, 128, 512, 1, 48}},
-        {{0, UNPACK_TO_SLICE, 3, 4, 256, 0, 8, 264}},
+    /* By floats or integers, by 16 registers or more, and by bucket. */
+    static const matmul_knobs defaults[2][2][BUCKET_COUNT] = {
+        {{{{0, UNPACK_IN_LOOP, 4, 1, 256, 256, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 3, 4, 256, 512, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 3, 4, 128, 512, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 3, 4, 256, 0, 8, 264}}},
+         {{{0, UNPACK_IN_LOOP, 4, 1, 256, 1024, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 4, 4, 256, 1024, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 2, 8, 128, 512, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 4, 6, 128, 0, 8, 264}}}},
+        {{{{0, UNPACK_UNROLLED, 2, 1, 2048, 1024, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 2, 3, 512, 0, 8, 264}}},
+         {{{0, UNPACK_UNROLLED, 2, 1, 2048, 2048, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 2, 4, 2048, 2048, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 2, 4, 512, 0, 8, 264}}}},
     };
     const int activations = default_activations(problem);
     matmul_knobs knobs =
-        (activations == ACTIVATIONS_FLOAT ? with_floats : with_integers)[problem->bucket];
+        defaults[activations >= ACTIVATIONS_INT8][problem->target->registers > 16][problem->bucket];
     knobs.value[KNOB_ACTIVATIONS] = activations;
-    return made_valid(problem, knobs);
+    if (problem->layout->whole && problem->bucket < 2) {
+        knobs.value[KNOB_UNPACK] = UNPACK_UNROLLED;
+        knobs.value[KNOB_PANELS] = 1;
+    }
+    knobs = made_valid(problem, knobs);
+    if (knobs.value[KNOB_UNPACK] == UNPACK_TO_SLICE && crosses_by_default(problem))
+        knobs.value[KNOB_CROSSED] = 3;
+    return knobs;
 }
 
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT])

@@ -17,11 +17,13 @@ typedef enum {
     KNOB_PREFETCH,    /* bytes ahead in the weights; 0 for none */
     KNOB_ROW_TILES,   /* that share a slice of activations */
     KNOB_TOKEN_BLOCK, /* tokens that share a slice of weights */
+    KNOB_CROSSED,     /* twos of a chunk's 8 steps that take one multiply */
     KNOB_COUNT,
 } matmul_knob;
 
 enum {
     ACTIVATIONS_FLOAT,
+    ACTIVATIONS_BF16,
     ACTIVATIONS_INT8,       /* a scale for each chunk */
     ACTIVATIONS_INT8_BLOCK, /* a scale for each block of the format */
 };
@@ -48,6 +50,9 @@ typedef struct {
 } matmul_problem;
 
 bool matmul_knob_suits(const matmul_problem *problem, int knob, int value);
+/* The target's best dot product of bytes. */
+primitive matmul_product(const jit_target *target);
+
 /* The values of a knob that are worth trying, in order. Returns their count. */
 int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,
                        int values[MAX_KNOB_VALUES]);

@@ -68,20 +68,22 @@ static weight_slice locate_slice(const nest *n, ir_val tile, ir_val first_block)
 {
     ir_builder *b = n->b;
     const matmul_plan *p = n->plan;
-    weight_slice s = {.b = b, .plan = p, .unpacked = ir_arg(b, IR_PTR, MULTIPLY_SCRATCH)};
+    weight_slice s = {.b = b,
+                      .plan = p,
+                      .panels = p->panels,
+                      .panel_bytes = n->panel_bytes,
+                      .unpacked = ir_arg(b, IR_PTR, MULTIPLY_SCRATCH)};
     s.blocks =
         ir_min(b, ir_binary(b, IR_SUB, n->blocks, first_block), ir_index(b, p->slice_blocks));
     const ir_val offset =
         ir_immediate(b, IR_MUL, first_block, (int64_t)p->layout->bytes * p->lanes);
     const ir_val start = ir_binary(b, IR_ADD, ir_arg(b, IR_PTR, MULTIPLY_WEIGHTS), offset);
-    const ir_val last_panel =
-        ir_immediate(b, IR_DIV, ir_immediate(b, IR_SUB, n->rows, 1), p->lanes);
-    for (int r = 0; r < p->panels; r++) {
-        /* A tile that reaches past the rows reads the last panel again. */
-        const ir_val panel = ir_immediate(b, IR_ADD, ir_immediate(b, IR_MUL, tile, p->panels), r);
-        s.packed[r] =
-            ir_element(b, start, r ? ir_min(b, panel, last_panel) : panel, n->panel_bytes);
-    }
+    const ir_val first = ir_immediate(b, IR_MUL, tile, p->panels);
+    s.last_panel = ir_binary(
+        b, IR_SUB, ir_immediate(b, IR_DIV, ir_immediate(b, IR_SUB, n->rows, 1), p->lanes), first);
+    s.packed[0] = ir_element(b, start, first, n->panel_bytes);
+    for (int r = 1; r < p->panels; r++)
+        s.packed[r] = panel_start(&s, ir_index(b, r));
     s.lead = prefetch_lead(n, tile, offset);
     return s;
 }

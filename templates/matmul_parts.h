@@ -9,9 +9,11 @@ enum { PACE_SHIFT = 16, PACE_ONE = 1 << PACE_SHIFT };
 typedef struct {
     ir_builder *b;
     const matmul_plan *plan;
-    ir_val blocks;             /* in the slice */
-    ir_val packed[MAX_PANELS]; /* each panel's first block in it */
-    ir_val unpacked;           /* scratch for the decoded slice */
+    ir_val blocks; /* in the slice */
+    int panels;
+    ir_val packed[MAX_PANELS];      /* each panel's first block in it */
+    ir_val panel_bytes, last_panel; /* a tile that reaches past the rows reads the last one again */
+    ir_val unpacked;                /* scratch for the decoded slice */
     /* Every tile of tokens prefetches its share of the weights that come next, so that memory is
      * busy all the time. */
     ir_val lead; /* from a panel's slice to this tile's share */
@@ -23,39 +25,64 @@ typedef struct {
     ir_val packed[MAX_PANELS]; /* in a chunk, the block's address moved on by whole chunks */
     ir_val header;             /* decoded scales and offsets, as `header_slot` addresses them */
     ir_val unpacked;           /* decoded codes */
+    /* In a block that is decoded as a whole: the chunk, and for a grid its points and signs. */
+    int chunk;
+    ir_val points[MAX_PANELS][STEPS], signs[MAX_PANELS];
 } weight_cursor;
 
-/* The first two are for each group of a chunk. The others are for the block, the last for each
- * pair. */
 typedef enum {
+    /* For each group of a chunk. A scale is a float, or with integer scales an int16 twice. */
     SLOT_SCALE,
     SLOT_OFFSET,
-    SLOT_BLOCK_SCALE,
+    SLOT_START,
+    /* For the block. With integer scales its real scale; with crossed steps its groups' starts,
+     * scaled and added up. */
+    SLOT_BLOCK,
     SLOT_OFFSET_SCALE,
-    SLOT_OFFSET_PAIR
+    SLOT_OFFSET_PAIR /* for each pair */
 } header_part;
 
+/* matmul_codes.c */
+
+/* Gathers a value's pieces from the words `start` bytes a row into the packed block at `base`.
+ * `repeat` spreads a mask over the values of a lane. */
+ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
+                   const placement *value, uint32_t repeat);
+/* Readies a chunk of a block that is decoded as a whole. */
+void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk);
+/* Four values in the plan's form, or four codes if the values are not integral. */
+ir_val decode_step(const weight_slice *s, const weight_cursor *at, int panel, int step);
+/* One of them as a float. */
+ir_val step_value(const weight_slice *s, ir_val step, int element);
+
+/* matmul_wide.c */
+
+/* A step as the slice keeps it. */
+ir_val lift_step(ir_builder *b, const matmul_plan *p, int step, ir_val codes);
+ir_val add_two_steps(ir_builder *b, const matmul_plan *p, int step, ir_val sum,
+                     const ir_val *weights, const ir_val *values);
+/* What a group's sum starts at: for the activations in a record, and for a chunk's lifted steps. */
+ir_val token_start(ir_builder *b, const matmul_plan *p, ir_val record, int group);
+ir_val row_start(ir_builder *b, const matmul_plan *p, const ir_val steps[STEPS], int group);
+
 /* matmul_weights.c */
+ir_val panel_start(const weight_slice *s, ir_val panel);
 weight_cursor block_cursor(const weight_slice *s, ir_val block);
 /* Moves on by `index` runs of `elements`. */
 weight_cursor advance_cursor(const weight_slice *s, const weight_cursor *from, ir_val index,
                              int elements);
-/* A scale is a float, or in a block-scaled plan an int16 twice. */
+
 ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_part part, int group,
                        int panel);
 
 void unpack_slice(const weight_slice *s);
-/* A step of integer codes or a column of floats, from wherever the plan keeps them. */
+/* The `index`th vector of weights as they are multiplied, from wherever the plan keeps them. */
 ir_val load_weights(const weight_slice *s, const weight_cursor *at, int panel, int index);
 /* For the `index`th run of `elements` in the slice. */
 void prefetch_weights(const weight_slice *s, ir_val index, int elements);
 
 /* Swaps the high 16 bits of each lane at `first` with the low 16 bits at `second`. */
 void weave(ir_builder *b, ir_type type, ir_address first, ir_address second);
-/* Gathers a value's pieces from the words `start` bytes a row into the packed block at `base`.
- * `repeat` spreads a mask over the values of a lane. */
-ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
-                   const placement *value, uint32_t repeat);
 ir_val load_real(ir_builder *b, const format_field *field, ir_address at);
 
 /* matmul_header.c */

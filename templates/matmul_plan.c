@@ -13,45 +13,77 @@ static int longest_run(int group, int largest_code)
 
 /* Sums of unsigned codes may wrap as long as the total around their centre fits. So starting each
  * run at -centre * (its activations) both removes a zero point and doubles the run. */
-static code_plan plan_codes(const packed_layout *layout, int weave, bool may_add_offset)
+static void plan_runs(const packed_layout *layout, int weave, bool may_add_offset, code_plan *plan)
+{
+    const int span = layout->traits.high - layout->traits.low, zero = -plan->bias;
+    const int centre = zero > 0 && zero <= span ? zero : (span + 1) / 2;
+    const int centred_run = longest_run(weave * layout->group, (int)max_i64(centre, span - centre));
+    plan->run = longest_run(weave * layout->group, span);
+    if (centred_run > 1 && (centre == zero || (may_add_offset && centred_run > plan->run))) {
+        plan->centre = centre;
+        plan->run = centred_run;
+    }
+}
+
+static code_plan plan_codes(const packed_layout *layout, primitive product, int weave,
+                            bool may_add_offset)
 {
     const format_traits *t = &layout->traits;
-    const int half = 1 << (t->code->bits - 1);
-    const bool stored_signed = t->code->kind == FIELD_SIGNED;
-    const int zero = t->zero + (stored_signed ? half : 0); /* of the codes made unsigned */
-    if (t->code->bits == 8)
-        return (code_plan){
-            .flip = stored_signed ? 0 : half, .is_signed = true, .residue = half - zero, .run = 1};
-
-    const int plain_run = longest_run(weave * layout->group, 2 * half - 1);
-    const int centre = zero > 0 && zero < 2 * half ? zero : half;
-    const int centred_run =
-        longest_run(weave * layout->group, (int)max_i64(centre, 2 * half - 1 - centre));
-    code_plan plan = {.flip = stored_signed ? half : 0, .residue = -zero, .run = plain_run};
-    if (centred_run > 1 && (centre == zero || (may_add_offset && centred_run > plain_run))) {
-        plan.centre = centre;
-        plan.residue += centre;
-        plan.run = centred_run;
+    const int span = t->high - t->low;
+    code_plan plan = {.product = product, .bias = t->low, .run = 1};
+    plan.is_signed =
+        product != PRIM_DOT4 && (span > INT8_MAX || (product == PRIM_DOT4_I8 && t->table));
+    if (plan.is_signed)
+        plan.bias = t->table ? 0 : t->low + 128;
+    if (product != PRIM_DOT2_U8) {
+        plan.run = layout->group / STEP;
+        plan.centre = !plan.is_signed && plan.bias < 0 && -plan.bias <= span ? -plan.bias : 0;
+    } else if (!plan.is_signed) {
+        plan_runs(layout, weave, may_add_offset, &plan);
     }
+    plan.residue = plan.bias + plan.centre;
     return plan;
 }
 
-static bool can_pair_offsets(const packed_layout *layout)
+static bool can_pair_offsets(const packed_layout *layout, primitive product)
 {
     const format_traits *t = &layout->traits;
     const format_field *field =
         t->offset_integer ? &t->format->fields[t->offset_integer->which] : NULL;
-    return field && layout_in_quads(layout, field) &&
-           field->count * layout->group == layout->elements &&
-           plan_codes(layout, 1, false).residue == 0;
+    return field && field->kind <= FIELD_SIGNED && layout_in_quads(layout, field) &&
+           field->count * layout->group == layout->elements && !t->shift.count &&
+           plan_codes(layout, product, 1, false).residue == 0;
+}
+
+static void plan_integers(matmul_plan *p, primitive product)
+{
+    const packed_layout *layout = p->layout;
+    p->wide = product != PRIM_DOT2_U8;
+    p->integer_scales = p->block_scaled && !p->wide;
+    p->paired_offsets =
+        p->block_scaled && (p->wide || !p->unpacked) && can_pair_offsets(layout, product);
+    /* Weaving costs a pass over the unpacked slice, and pays only if it doubles the run. */
+    if (p->integer_scales && p->unpacked && p->chunks % 2 == 0 &&
+        plan_codes(layout, product, 2, true).run > STEPS)
+        p->weave = 2;
+    p->codes = plan_codes(layout, product, p->weave, !p->paired_offsets);
+    p->reach[0] = p->reach[1] = LARGEST_ACTIVATION;
+    if (p->crossed) {
+        /* A block's largest magnitude is about 8/7 of its largest one of the other sign. */
+        const int range = UINT8_MAX - (layout->traits.high - layout->traits.low);
+        p->reach[0] = (int)min_i64(range * 8 / 15, 128);
+        p->reach[1] = range - p->reach[0];
+    }
 }
 
 static void plan_activations(matmul_plan *p)
 {
+    p->has_starts = p->codes.centre || p->crossed;
     p->scale_at = CHUNK;
     p->starts_at = p->scale_at + 4;
-    p->sums_at = p->starts_at + (p->codes.centre ? 4 * STEPS * p->weave / p->codes.run : 0);
-    p->chunk_bytes = p->integer ? p->sums_at + (p->has_offset ? 4 * p->groups : 0) : 4 * CHUNK;
+    p->sums_at = p->starts_at + (p->has_starts ? 4 * STEPS * p->weave / p->codes.run : 0);
+    p->chunk_bytes =
+        p->integer ? p->sums_at + (p->has_offset ? 4 * p->groups : 0) : 4 * CHUNK / p->columns;
     p->pairs = p->paired_offsets ? p->chunks * p->groups / 2 : 0;
     p->pairs_at = p->chunks * p->chunk_bytes;
     p->block_bytes = p->pairs_at + 4 * p->pairs;
@@ -64,6 +96,7 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
                              const matmul_knobs *knobs)
 {
     const int *v = knobs->value;
+    const format_traits *t = &layout->traits;
     matmul_plan p = {
         .layout = layout,
         .knobs = *knobs,
@@ -73,30 +106,39 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .chunks = layout->elements / CHUNK,
         .groups = CHUNK / layout->group,
         .slice_blocks = v[KNOB_DEPTH] / layout->elements,
-        .integer = v[KNOB_ACTIVATIONS] != ACTIVATIONS_FLOAT,
+        .integer = v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8,
         .block_scaled = v[KNOB_ACTIVATIONS] == ACTIVATIONS_INT8_BLOCK,
         .unpacked = v[KNOB_UNPACK] == UNPACK_TO_SLICE,
         .unrolled = v[KNOB_UNPACK] == UNPACK_UNROLLED,
+        .crossed = v[KNOB_CROSSED],
+        .weave = 1,
+        .codes.bias = t->low,
     };
-    p.paired_offsets = p.block_scaled && !p.unpacked && can_pair_offsets(layout);
-    /* Weaving costs a pass over the unpacked slice, and pays only if it doubles the run. */
-    p.weave =
-        p.block_scaled && p.unpacked && p.chunks % 2 == 0 && plan_codes(layout, 2, true).run > STEPS
-            ? 2
-            : 1;
+    p.columns = p.integer ? STEP : v[KNOB_ACTIVATIONS] == ACTIVATIONS_BF16 ? 2 : 1;
     if (p.integer)
-        p.codes = plan_codes(layout, p.weave, !p.paired_offsets);
-    p.has_offset = (layout->traits.offset.count > 0 && !p.paired_offsets) || p.codes.residue != 0;
+        plan_integers(&p, matmul_product(target));
+    p.has_offset = (t->offset.count && !p.paired_offsets) || t->shift.count || p.codes.residue;
     plan_activations(&p);
 
     const int slot = p.panels * target->vector_bytes;
-    if (!field_is_real(layout->traits.code))
-        p.header_bytes = (p.chunks * p.groups * (1 + p.has_offset) + p.block_scaled +
-                          p.paired_offsets + p.pairs) *
-                         slot;
-    p.unpacked_chunk_bytes = (p.integer ? STEPS : CHUNK) * slot;
+    p.group_slots = 1 + p.has_offset + (p.crossed && !p.block_scaled);
+    if (!t->bare)
+        p.header_bytes =
+            (p.chunks * p.groups * p.group_slots + p.block_scaled + p.paired_offsets + p.pairs) *
+            slot;
+    p.unpacked_chunk_bytes = CHUNK / p.columns * slot;
     p.unpacked_block_bytes = p.header_bytes + p.chunks * p.unpacked_chunk_bytes;
     return p;
+}
+
+bool matmul_same_prepared(const matmul_plan *x, const matmul_plan *y)
+{
+#define SAME(member) (x->member == y->member)
+    const bool same_starts = SAME(codes.centre) && SAME(codes.run) && SAME(crossed);
+    return SAME(layout->elements) && SAME(slice_blocks) && SAME(columns) && SAME(block_scaled) &&
+           SAME(weave) && SAME(groups) && SAME(reach[0]) && SAME(reach[1]) && SAME(has_starts) &&
+           (!x->has_starts || same_starts) && SAME(chunk_bytes) && SAME(block_bytes);
+#undef SAME
 }
 
 int64_t matmul_scratch_bytes(const matmul_plan *plan, int64_t rows, int64_t tokens)

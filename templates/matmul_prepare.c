@@ -1,4 +1,5 @@
 /* Activations: from the app's floats to the records that the tile broadcasts from. */
+#include "jit/math.h"
 #include "templates/matmul_parts.h"
 
 enum { MAX_VECTORS = CHUNK / 4 };
@@ -15,29 +16,69 @@ static void store_first(ir_builder *b, ir_val record, int offset, ir_val vector)
     ir_store(b, ir_at(record, offset), ir_lane(b, vector, 0));
 }
 
-/* Magnitudes compare as integers, which ranks a NaN highest: it then spoils this token's scale. */
-static void choose_scale(preparer *q, ir_val values, int chunks)
+/* The largest magnitude in every lane, or for a lopsided range that of each sign. Magnitudes
+ * compare as integers, which ranks a NaN highest: it then spoils this token's scale. */
+static void find_largest(const preparer *q, ir_val values, int chunks, int sides, ir_val *largest)
 {
     ir_builder *b = q->b;
-    const ir_val largest = ir_var(b, ir_splat(b, IR_I32, 0));
+    for (int side = 0; side < sides; side++)
+        largest[side] = ir_var(b, ir_splat(b, IR_I32, 0));
     const ir_val chunk =
         ir_element(b, values, ir_repeat(b, ir_index(b, chunks)), ir_index(b, 4 * (int64_t)CHUNK));
     for (int i = 0; i < q->vectors; i++) {
         const ir_val bits = ir_load(b, ir_vector(b, IR_I32), vector_at(b, chunk, i));
-        const ir_val magnitude = ir_immediate(b, IR_AND, bits, INT32_MAX);
-        ir_set(b, largest, ir_apply2(b, PRIM_MAX, magnitude, ir_get(b, largest)));
+        ir_val sizes[2] = {ir_immediate(b, IR_AND, bits, INT32_MAX)};
+        if (sides == 2) {
+            sizes[1] = ir_binary(b, IR_AND, ir_immediate(b, IR_SHR, bits, 31), sizes[0]);
+            sizes[0] = ir_binary(b, IR_XOR, sizes[0], sizes[1]);
+        }
+        for (int side = 0; side < sides; side++)
+            ir_set(b, largest[side], ir_apply2(b, PRIM_MAX, sizes[side], ir_get(b, largest[side])));
     }
     ir_end(b);
-    const ir_val top = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest));
-    const ir_val divisor = ir_as(b, IR_F32, ir_apply2(b, PRIM_MAX, top, ir_floats(b, 0x1p-120f)));
-    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, 127), divisor);
-    q->scale = ir_binary(b, IR_MUL, ir_as(b, IR_F32, top), ir_floats(b, 1.0f / 127));
+    for (int side = 0; side < sides; side++)
+        largest[side] = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest[side]));
+}
+
+static ir_val step_for(const preparer *q, ir_val magnitude, int side)
+{
+    return ir_binary(q->b, IR_MUL, ir_as(q->b, IR_F32, magnitude),
+                     ir_floats(q->b, 1.0f / (float)q->plan->reach[side]));
+}
+
+/* In a lopsided range, the scale's sign turns the largest value to the longer, negative side. */
+static void choose_scale(preparer *q, ir_val values, int chunks)
+{
+    ir_builder *b = q->b;
+    const int sides = q->plan->crossed ? 2 : 1;
+    ir_val largest[2], sign = ir_splat(b, IR_I32, 0), step;
+    find_largest(q, values, chunks, sides, largest);
+    if (sides == 2) {
+        const ir_val top = ir_apply2(b, PRIM_MAX, largest[0], largest[1]);
+        const ir_val other =
+            ir_binary(b, IR_XOR, ir_binary(b, IR_XOR, largest[0], largest[1]), top);
+        sign = ir_immediate(b, IR_AND, ir_binary(b, IR_SUB, largest[1], largest[0]), INT32_MIN);
+        step = step_for(q, top, 0);
+        step = ir_apply2(b, PRIM_MAX, step, step_for(q, other, 1));
+    } else {
+        step = ir_as(b, IR_I32, step_for(q, largest[0], 0));
+    }
+    const ir_val divisor =
+        ir_binary(b, IR_OR, ir_apply2(b, PRIM_MAX, step, ir_floats(b, 0x1p-126f)), sign);
+    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, 1), ir_as(b, IR_F32, divisor));
+    q->scale = ir_as(b, IR_F32, ir_binary(b, IR_OR, step, sign));
 }
 
 /* The codes of elements first to first + count, added lane by lane. */
 static ir_val add_codes(const preparer *q, const ir_val *codes, int first, int count)
 {
     const int lanes = q->plan->lanes;
+    if (count < lanes) {
+        int32_t mask[IR_MAX_LANES];
+        for (int i = 0; i < lanes; i++)
+            mask[i] = i / count == first % lanes / count ? -1 : 0;
+        return ir_binary(q->b, IR_AND, codes[first / lanes], ir_lanes(q->b, mask));
+    }
     ir_val sum = {0};
     for (int i = first / lanes; i < (first + count) / lanes; i++)
         sum = ir_combine(q->b, IR_ADD, sum, codes[i]);
@@ -71,16 +112,32 @@ static void quantize_chunk(const preparer *q, ir_val values, ir_val record, ir_a
     }
     store_first(b, record, p->scale_at, q->scale);
     const int run = p->codes.run * STEP / p->weave, group = p->layout->group;
-    for (int i = 0; i < CHUNK / run && p->codes.centre; i++)
+    for (int i = 0; i < CHUNK / run && p->has_starts; i++)
         store_first(b, record, p->starts_at + 4 * i,
-                    run_start(q, add_codes(q, codes, i * run, run)));
+                    p->wide ? token_start(b, p, record, i)
+                            : run_start(q, add_codes(q, codes, i * run, run)));
+    /* Wide sums take their block's scale after their offsets. */
+    const ir_val sum_scale = p->wide && p->block_scaled ? (ir_val){0} : q->scale;
     for (int i = 0; i < p->groups && (p->has_offset || p->paired_offsets); i++) {
         const ir_val sum = ir_apply1(b, PRIM_SUM_LANES, add_codes(q, codes, i * group, group));
         if (p->paired_offsets)
             ir_store(b, ir_past(sums, 2 * (int64_t)i), ir_convert(b, IR_I16, ir_lane(b, sum, 0)));
         else
             store_first(b, record, p->sums_at + 4 * i,
-                        ir_binary(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, sum), q->scale));
+                        ir_combine(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, sum), sum_scale));
+    }
+}
+
+static void copy_chunk(const preparer *q, ir_val values, ir_val record)
+{
+    ir_builder *b = q->b;
+    for (int i = 0; i < q->vectors; i++) {
+        const ir_val value = ir_load(b, ir_vector(b, IR_F32), vector_at(b, values, i));
+        if (q->plan->columns == 1)
+            ir_store(b, vector_at(b, record, i), value);
+        else
+            ir_write(b, PRIM_STORE_I16, ir_at(record, 2 * (int64_t)i * q->plan->lanes),
+                     ir_immediate(b, IR_SHR, ir_as(b, IR_I32, ir_round_bf16(b, value)), 16));
     }
 }
 
@@ -92,9 +149,9 @@ static void weave_records(const preparer *q, ir_val records)
     const matmul_plan *p = q->plan;
     const ir_val pair = ir_for(b, records, ir_immediate(b, IR_ADD, records, p->pairs_at),
                                2 * (int64_t)p->chunk_bytes);
-    for (int i = 0; i < CHUNK / b->target->vector_bytes; i++)
-        weave(b, ir_vector(b, IR_U32), vector_at(b, pair, i),
-              ir_past(vector_at(b, pair, i), p->chunk_bytes));
+    const ir_type words = {IR_U32, (int)min_i64(p->lanes, STEPS)};
+    for (int64_t at = 0; at < CHUNK; at += ir_size(words))
+        weave(b, words, ir_at(pair, at), ir_at(pair, at + p->chunk_bytes));
     for (int64_t chunk = 0; chunk < 2 && p->codes.centre; chunk++) {
         const ir_address start = ir_at(pair, chunk * p->chunk_bytes + p->starts_at);
         const ir_val low = ir_load(b, ir_scalar(IR_I16), start);
@@ -119,9 +176,8 @@ static void prepare_block(preparer *q, ir_val values, ir_val records)
         quantize_chunk(
             q, chunk, record,
             ir_at(ir_element(b, records, index, ir_index(b, 2 * (int64_t)p->groups)), p->pairs_at));
-    for (int i = 0; i < q->vectors && !p->integer; i++)
-        ir_store(b, vector_at(b, record, i),
-                 ir_load(b, ir_vector(b, IR_F32), vector_at(b, chunk, i)));
+    else
+        copy_chunk(q, chunk, record);
     ir_end(b);
     if (p->weave > 1)
         weave_records(q, records);

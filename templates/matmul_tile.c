@@ -1,8 +1,9 @@
 /* The register tile: a few panels of rows against a few tokens, over one slice of columns.
  * Lanes are rows, so activations are broadcast and nothing is summed across lanes. */
+#include "jit/primitives.h"
 #include "templates/matmul_parts.h"
 
-enum { MAX_CELLS = MAX_TILE_TOKENS * MAX_PANELS, FLOAT_COLUMNS = 8 };
+enum { MAX_CELLS = MAX_TILE_TOKENS * MAX_PANELS };
 
 /* A cell is one token with one panel; it has the index token * panels + panel. */
 typedef struct {
@@ -13,7 +14,9 @@ typedef struct {
     ir_val block;            /* the current one's index in the slice */
     weight_cursor at;        /* the current chunk */
     ir_val activations;      /* the first token's part of it */
-    ir_val total[MAX_CELLS]; /* variables: float sums */
+    ir_val sums;             /* where the results are added */
+    ir_val total[MAX_CELLS]; /* variables: float sums, over the slice or with wide sums a scaled
+                                block */
 } tile;
 
 static ir_val broadcast(const tile *t, int token, int offset)
@@ -74,11 +77,11 @@ static void accumulate_group(const tile *t, int group, ir_val *wide)
         ir_val sums[MAX_CELLS] = {0};
         sum_run(t, step, sums);
         for (int r = 0; r < p->panels; r++) {
-            const ir_val scale = p->block_scaled ? load_header(t, &t->at, SLOT_SCALE, group, r)
-                                                 : ir_splat(b, IR_I16, 1);
+            const ir_val scale = p->integer_scales ? load_header(t, &t->at, SLOT_SCALE, group, r)
+                                                   : ir_splat(b, IR_I16, 1);
             for (int cell = r; cell < t->cells; cell += p->panels) {
                 const ir_val widened = ir_apply2(b, PRIM_DOT2_I16, sums[cell], scale);
-                if (p->block_scaled)
+                if (p->integer_scales)
                     ir_advance(b, wide[cell], widened);
                 else
                     wide[cell] = ir_combine(b, IR_ADD, wide[cell], widened);
@@ -87,15 +90,56 @@ static void accumulate_group(const tile *t, int group, ir_val *wide)
     }
 }
 
+/* One group's sums, for a target whose products go straight to 32 bits. */
+static void sum_wide_group(const tile *t, int group, ir_val *sums)
+{
+    ir_builder *b = t->b;
+    const matmul_plan *p = t->plan;
+    const int first = group * p->codes.run;
+    for (int step = first; step < first + p->codes.run; step += 2) {
+        ir_val weights[MAX_PANELS][2], row_starts[MAX_PANELS] = {0};
+        for (int r = 0; r < p->panels; r++) {
+            for (int i = 0; i < 2; i++)
+                weights[r][i] = load_weights(t->slice, &t->at, r, step + i);
+            if (step == first && p->crossed && !p->block_scaled)
+                row_starts[r] = ir_as(b, IR_I32, load_header(t, &t->at, SLOT_START, group, r));
+        }
+        for (int token = 0, cell = 0; token < t->tokens; token++) {
+            ir_val values[2], start = ir_splat(b, IR_I32, 0);
+            for (int i = 0; i < 2; i++)
+                values[i] = broadcast(t, token, (step + i) * STEP);
+            if (step == first && p->has_starts)
+                start = broadcast(t, token, p->starts_at + 4 * group);
+            for (int r = 0; r < p->panels; r++, cell++) {
+                if (step == first)
+                    sums[cell] = ir_combine(b, IR_ADD, start, row_starts[r]);
+                sums[cell] = add_two_steps(b, p, step, sums[cell], weights[r], values);
+            }
+        }
+    }
+}
+
+static bool scales_tokens_last(const matmul_plan *p)
+{
+    return p->wide && p->block_scaled;
+}
+
+static ir_val token_scale(const tile *t, int token)
+{
+    return ir_as(t->b, IR_F32, broadcast(t, token, t->plan->scale_at));
+}
+
 static void apply_scales(tile *t, const weight_cursor *at, header_part part, int group,
                          const ir_val *wide)
 {
     ir_builder *b = t->b;
+    ir_val row_scales[MAX_PANELS];
+    for (int r = 0; r < t->plan->panels; r++)
+        row_scales[r] = load_header(t, at, part, group, r);
     for (int token = 0, cell = 0; token < t->tokens; token++) {
-        const ir_val token_scale = ir_as(b, IR_F32, broadcast(t, token, t->plan->scale_at));
+        const ir_val own = scales_tokens_last(t->plan) ? (ir_val){0} : token_scale(t, token);
         for (int r = 0; r < t->plan->panels; r++, cell++) {
-            const ir_val scale =
-                ir_binary(b, IR_MUL, token_scale, load_header(t, at, part, group, r));
+            const ir_val scale = ir_combine(b, IR_MUL, own, row_scales[r]);
             add_product(t, cell, ir_apply1(b, PRIM_TO_FLOAT, wide[cell]), scale);
         }
     }
@@ -120,8 +164,8 @@ static void apply_paired_offsets(tile *t, const weight_cursor *block)
             const ir_val sums = broadcast(t, token, t->plan->pairs_at + 4 * pair);
             for (int r = 0; r < t->plan->panels; r++, cell++) {
                 const ir_val offsets = load_header(t, block, SLOT_OFFSET_PAIR, pair, r);
-                wide[cell] = ir_combine(t->b, IR_ADD, wide[cell],
-                                        ir_apply2(t->b, PRIM_DOT2_I16, sums, offsets));
+                wide[cell] = pair ? ir_accumulate(t->b, PRIM_DOT2_ADD, wide[cell], sums, offsets)
+                                  : ir_apply2(t->b, PRIM_DOT2_I16, sums, offsets);
             }
         }
     }
@@ -150,8 +194,11 @@ static void integer_chunk(tile *t, ir_val *block_sums)
     const matmul_plan *p = t->plan;
     for (int group = 0; group < p->groups; group++) {
         ir_val group_sums[MAX_CELLS] = {0};
-        accumulate_group(t, group, p->block_scaled ? block_sums : group_sums);
-        if (!p->block_scaled)
+        if (p->wide)
+            sum_wide_group(t, group, group_sums);
+        else
+            accumulate_group(t, group, p->integer_scales ? block_sums : group_sums);
+        if (!p->integer_scales)
             apply_scales(t, &t->at, SLOT_SCALE, group, group_sums);
         for (int woven = 0; woven < p->weave && p->has_offset; woven++)
             apply_offsets(t, group + woven);
@@ -180,10 +227,33 @@ static void unrolled_chunks(tile *t, const weight_cursor *block, ir_val activati
         for (int r = 0; r < t->plan->panels; r++)
             decode_chunk_header(t->slice, block, r, &readers[r]);
         enter_run(t, block, activations, ir_index(t->b, chunk), CHUNK);
+        enter_chunk(t->slice, &t->at, chunk);
         integer_chunk(t, block_sums);
     }
     for (int r = 0; r < t->plan->panels; r++)
         decode_block_header(t->slice, block, r, &readers[r]);
+}
+
+static void clear_totals(tile *t)
+{
+    for (int cell = 0; cell < t->cells; cell++)
+        t->total[cell] = ir_var(t->b, ir_floats(t->b, 0));
+}
+
+static void add_totals(const tile *t, bool scaled)
+{
+    ir_builder *b = t->b;
+    for (int token = 0, cell = 0; token < t->tokens; token++) {
+        const ir_val scale = scaled ? token_scale(t, token) : (ir_val){0};
+        for (int r = 0; r < t->plan->panels; r++, cell++) {
+            const ir_address place = vector_at(b, t->sums, cell);
+            const ir_val total = ir_get(b, t->total[cell]);
+            const ir_val before = ir_load(b, ir_vector(b, IR_F32), place);
+            ir_store(b, place,
+                     scaled ? ir_fma(b, total, scale, before)
+                            : ir_binary(b, IR_ADD, before, total));
+        }
+    }
 }
 
 static void integer_block(tile *t, const weight_cursor *block, ir_val activations)
@@ -191,56 +261,66 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
     ir_builder *b = t->b;
     const matmul_plan *p = t->plan;
     ir_val block_sums[MAX_CELLS] = {0}; /* variables */
-    for (int cell = 0; cell < t->cells && p->block_scaled; cell++)
+    for (int cell = 0; cell < t->cells && p->integer_scales; cell++)
         block_sums[cell] = ir_var(b, ir_splat(b, IR_I32, 0));
+    for (int cell = 0; cell < t->cells && scales_tokens_last(p); cell++)
+        t->total[cell] =
+            ir_var(b, p->crossed ? load_header(t, block, SLOT_BLOCK, 0, cell % p->panels)
+                                 : ir_floats(b, 0));
     (p->unrolled ? unrolled_chunks : looped_chunks)(t, block, activations, block_sums);
     t->activations = activations;
-    if (!p->block_scaled)
-        return;
-    for (int cell = 0; cell < t->cells; cell++)
-        block_sums[cell] = ir_get(b, block_sums[cell]);
-    apply_scales(t, block, SLOT_BLOCK_SCALE, 0, block_sums);
+    if (p->integer_scales) {
+        for (int cell = 0; cell < t->cells; cell++)
+            block_sums[cell] = ir_get(b, block_sums[cell]);
+        apply_scales(t, block, SLOT_BLOCK, 0, block_sums);
+    }
     if (p->paired_offsets)
         apply_paired_offsets(t, block);
+    if (scales_tokens_last(p))
+        add_totals(t, true);
 }
 
 static void float_block(tile *t, const weight_cursor *block, ir_val activations)
 {
-    enter_run(t, block, activations, ir_repeat(t->b, runs_in_block(t, FLOAT_COLUMNS)),
-              FLOAT_COLUMNS);
-    for (int column = 0; column < FLOAT_COLUMNS; column++) {
+    ir_builder *b = t->b;
+    const matmul_plan *p = t->plan;
+    const bool decodes = !p->unpacked && !p->layout->traits.bare;
+    const int steps = decodes ? CHUNK : STEPS, elements = steps * p->columns;
+    const primitive product = p->columns == 2 ? PRIM_DOT2_BF16 : PRIM_FMA;
+    if (decodes)
+        decode_header(t->slice, block);
+    enter_run(t, block, activations, ir_repeat(b, runs_in_block(t, elements)), elements);
+    for (int step = 0; step < steps; step++) {
         ir_val weights[MAX_PANELS];
-        for (int r = 0; r < t->plan->panels; r++)
-            weights[r] = load_weights(t->slice, &t->at, r, column);
+        for (int r = 0; r < p->panels; r++)
+            weights[r] = load_weights(t->slice, &t->at, r, step);
         for (int token = 0, cell = 0; token < t->tokens; token++) {
-            const ir_val value = broadcast(t, token, 4 * column);
-            for (int r = 0; r < t->plan->panels; r++, cell++)
-                add_product(t, cell, value, weights[r]);
+            const ir_val value = broadcast(t, token, 4 * step);
+            for (int r = 0; r < p->panels; r++, cell++) {
+                if (product == PRIM_FMA)
+                    add_product(t, cell, value, weights[r]);
+                else
+                    ir_set(b, t->total[cell],
+                           ir_accumulate(b, product, ir_get(b, t->total[cell]), value, weights[r]));
+            }
         }
     }
-    ir_end(t->b);
+    ir_end(b);
 }
 
 void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val sums)
 {
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
-    tile t = {.b = b, .plan = p, .slice = s, .tokens = tokens, .cells = tokens * p->panels};
-    for (int cell = 0; cell < t.cells; cell++)
-        t.total[cell] = ir_var(b, ir_floats(b, 0));
-
+    tile t = {
+        .b = b, .plan = p, .slice = s, .tokens = tokens, .cells = tokens * p->panels, .sums = sums};
+    if (!scales_tokens_last(p))
+        clear_totals(&t);
     t.block = ir_repeat(b, s->blocks);
     const weight_cursor block = block_cursor(s, t.block);
     const ir_val values = ir_element(b, activations, t.block, ir_index(b, p->block_bytes));
-    if (p->integer)
-        integer_block(&t, &block, values);
-    else
-        float_block(&t, &block, values);
+    (p->integer ? integer_block : float_block)(&t, &block, values);
     ir_end(b);
-
-    for (int cell = 0; cell < t.cells; cell++) {
-        const ir_val before = ir_load(b, ir_vector(b, IR_F32), vector_at(b, sums, cell));
-        ir_store(b, vector_at(b, sums, cell),
-                 ir_binary(b, IR_ADD, before, ir_get(b, t.total[cell])));
-    }
+    if (!scales_tokens_last(p))
+        add_totals(&t, false);
 }

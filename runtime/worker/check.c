@@ -115,7 +115,7 @@ static bsk_status check_error(const matmul_checker *c, const check_fixture *f, i
         }
     }
     *error = sqrt(difference / size);
-    *limit = 1.1 * (c->kernel.plan.integer ? input->model_error : 0) + 1e-5;
+    *limit = 1.1 * (c->kernel.plan.columns > 1 ? input->model_error : 0) + 1e-5;
     return *error <= *limit
                ? BSK_OK
                : FAIL(BSK_NO_KERNEL, "the kernel's error of %.2e is over the limit of %.2e", *error,

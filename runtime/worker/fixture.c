@@ -24,7 +24,7 @@ static void plant_extremes(const check_fixture *f)
 {
     const weight_format *format = f->matrix.layout->traits.format;
     const format_field *code = f->matrix.layout->traits.code;
-    if (field_is_real(code))
+    if (field_is_real(code) || code->ternary)
         return;
     const uint32_t top = 1u << (code->bits - 1), extremes[] = {0, 2 * top - 1, top, top - 1};
     const int64_t blocks = f->matrix.cols / format->elements;
@@ -34,14 +34,11 @@ static void plant_extremes(const check_fixture *f)
                        f->file.bytes + block * format->bytes);
 }
 
-/* Whole numbers with a 127 in each chunk, times a power of two that changes with the block. */
+/* -1, 0 or 1, times a number that changes with the block: exact in any range of integers. */
 static float exact_value(random_source *random, int token, int64_t col, int block)
 {
-    static const int constants[] = {127, -127, 0};
-    const int code = token < 3                  ? constants[token]
-                     : col % CHUNK == token % 5 ? 127
-                                                : random_below(random, 255) - 127;
-    return ldexpf((float)code, (int)((token + col / block) % 3) + (token == 3 ? 12 : -6));
+    const int sign = token < 3 ? (token + 2) % 3 - 1 : random_below(random, 3) - 1;
+    return ldexpf((float)(sign * (5 + (token + col / block) % 3)), token == 3 ? 16 : -2);
 }
 
 static void fill_input(const check_fixture *f, input_kind kind, random_source *random)
@@ -66,7 +63,10 @@ static void evaluate_input(const packed_matrix *m, const double *weights, fixtur
         double modelled[FIXTURE_ROWS], unused[FIXTURE_ROWS];
         reference_matmul(weights, FIXTURE_ROWS, m->cols, values, input->expected[token],
                          input->magnitudes[token]);
-        reference_round(values, m->cols, model_activation_block(m->layout), rounded);
+        if (m->layout->traits.integral)
+            reference_round(values, m->cols, model_activation_block(m->layout), rounded);
+        else
+            reference_round_bf16(values, m->cols, rounded);
         reference_matmul(weights, FIXTURE_ROWS, m->cols, rounded, modelled, unused);
         for (int row = 0; row < FIXTURE_ROWS; row++) {
             difference += pow(modelled[row] - input->expected[token][row], 2);

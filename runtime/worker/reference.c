@@ -27,12 +27,10 @@ double random_normal(random_source *random)
 /* A random sign and fraction, with a magnitude from 2^-9 to 2^-5. */
 static uint32_t ordinary_float(random_source *random, const format_field *field)
 {
-    const int exponent_bits = field->kind == FIELD_F16 ? 5 : 8;
-    const int fraction_bits = field->kind == FIELD_E8M0 ? 0 : field->bits - 1 - exponent_bits;
-    const uint32_t exponent = (1u << (exponent_bits - 1)) - 10 + (uint32_t)random_below(random, 4);
-    const uint32_t others =
-        (uint32_t)random_bits(random) & ~(((1u << exponent_bits) - 1) << fraction_bits);
-    return others | exponent << fraction_bits;
+    const uint64_t bits = random_bits(random);
+    const double size = ldexp(1 + (double)(bits >> 32) * 0x1p-32, (int)(bits % 4) - 9);
+    const bool has_sign = field->kind != FIELD_E8M0 && field->kind != FIELD_UE4M3;
+    return field_encode(field, has_sign && bits & 4 ? -size : size);
 }
 
 void random_blocks(random_source *random, const weight_format *format, int64_t count,
@@ -88,6 +86,15 @@ void reference_round(const float *values, int64_t count, int block, float *round
             step = fmax(step, fabs((double)values[i]) / 127);
         for (int64_t i = first; i < end; i++)
             rounded[i] = step > 0 ? (float)(nearbyint((double)values[i] / step) * step) : 0;
+    }
+}
+
+void reference_round_bf16(const float *values, int64_t count, float *rounded)
+{
+    for (int64_t i = 0; i < count; i++) {
+        int exponent;
+        const float digits = nearbyintf(256 * frexpf(values[i], &exponent));
+        rounded[i] = ldexpf(digits, exponent - 8);
     }
 }
 
