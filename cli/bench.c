@@ -1,6 +1,5 @@
 /* bespoke bench */
 #include "cases.h"
-#include "results.h"
 #include "table.h"
 
 static const table_column columns[] = {
@@ -11,23 +10,9 @@ static const table_column columns[] = {
     {"tuned", "tuned"},
 };
 
-static exit_code bench_one(case_set *cases, const bsk_shape *shape, int64_t tokens)
-{
-    bsk_result result;
-    if (bsk_bench(cases->context, shape, tokens, &result))
-        return fail_in_library();
-    json_array_append_new(cases->problems, timed_result_json(&result));
-    return EXIT_OK;
-}
-
-static exit_code bench_all(case_set *cases)
-{
-    return cases_visit(cases, bench_one);
-}
-
 static exit_code run(const command_line *line, json_t *report)
 {
-    return cases_run(line, false, bench_all, report);
+    return cases_run(line, false, cases_bench, report);
 }
 
 static void print(const json_t *report)

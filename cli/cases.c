@@ -9,6 +9,7 @@
 
 #include "devices.h"
 #include "formats.h"
+#include "results.h"
 
 enum { STAND_IN_SIZE = 4096 }; /* rows and columns for a format that the model lacks */
 
@@ -179,6 +180,7 @@ exit_code cases_run(const command_line *line, bool every_format, exit_code (*wor
     const double start = seconds_now();
     case_set *cases = allocated(calloc(1, sizeof *cases));
     cases->line = line;
+    cases->report = report;
     exit_code code = case_filter_read(line, &cases->only);
     if (!code && !(code = device_open(line, &cases->context))) {
         json_t *skipped = json_array();
@@ -213,4 +215,18 @@ exit_code cases_visit(case_set *cases,
         code = visit(cases, shape, chosen ? chosen : bsk_bucket_tokens((int)(i % buckets)));
     }
     return code;
+}
+
+static exit_code bench_one(case_set *cases, const bsk_shape *shape, int64_t tokens)
+{
+    bsk_result result;
+    if (bsk_bench(cases->context, shape, tokens, &result))
+        return fail_in_library();
+    json_array_append_new(cases->problems, timed_result_json(&result));
+    return EXIT_OK;
+}
+
+exit_code cases_bench(case_set *cases)
+{
+    return cases_visit(cases, bench_one);
 }

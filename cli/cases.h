@@ -20,7 +20,7 @@ typedef struct {
     case_filter only;
     bsk_context *context;
     shape_list shapes;
-    json_t *problems;
+    json_t *report, *problems;
 } case_set;
 
 /* Chooses the shapes, does the work and reports on the run. With `every_format`, each format that
@@ -30,6 +30,8 @@ exit_code cases_run(const command_line *line, bool every_format, exit_code (*wor
 /* Visits each shape at each chosen token count, until a failure or a signal. */
 exit_code cases_visit(case_set *cases,
                       exit_code (*visit)(case_set *cases, const bsk_shape *shape, int64_t tokens));
+/* Times each of those. */
+exit_code cases_bench(case_set *cases);
 /* Whether SIGINT or SIGTERM has come. */
 bool cases_interrupted(void);
 

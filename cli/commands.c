@@ -7,6 +7,7 @@ extern const command_entry tune_command;
 extern const command_entry bench_command;
 extern const command_entry check_command;
 extern const command_entry advise_command;
+extern const command_entry report_command;
 
 static const command_entry *const commands[] = {
     &devices_command, //
@@ -15,6 +16,7 @@ static const command_entry *const commands[] = {
     &bench_command,   //
     &check_command,   //
     &advise_command,  //
+    &report_command,  //
     NULL,
 };
 

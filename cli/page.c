@@ -1,0 +1,371 @@
+#include "page.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "chart.h"
+#include "results.h"
+
+enum { WIDE = 960, NARROW = 310, SMALL_HEIGHT = 230, LARGE_HEIGHT = 420 };
+
+static const char head[] =
+    "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+    "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">\n"
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none';style-src "
+    "'unsafe-inline'\">\n"
+    "<title>Bespoke report</title><style>\n"
+    ":root{color-scheme:light dark;--soft:#59636e;--line:#8884}\n"
+    "@media(prefers-color-scheme:dark){:root{--soft:#a5adb8}}\n"
+    "body{font:15px/1.5 system-ui,sans-serif;max-width:960px;margin:2em auto;padding:0 1em}\n"
+    "h1{margin:0}h2{margin:2em 0 0}h3{font-size:1em;margin:.5em 0 0}\n"
+    "p{color:var(--soft);margin:.3em 0 .8em;overflow-wrap:anywhere}\n"
+    ".panels{display:grid;gap:1em;grid-template-columns:repeat(auto-fill,minmax(290px,1fr))}\n"
+    ".panels.two{gap:2em;grid-template-columns:repeat(auto-fit,minmax(330px,1fr))}\n"
+    "svg{width:100%;display:block}text{font-size:12px;fill:var(--soft);text-anchor:middle}\n"
+    ".end{text-anchor:end}path{stroke:var(--c);stroke-width:2;stroke-linecap:round}\n"
+    ".grid{--c:var(--line);stroke-width:1}.roof{--c:var(--soft)}.dashed{stroke-dasharray:5 5}\n"
+    "circle{fill:var(--c);opacity:.8}.legend{font-size:13px}.legend "
+    "span{white-space:nowrap;margin-right:.6em}\n"
+    "i{display:inline-block;background:var(--c);width:10px;height:10px;margin-right:4px}\n"
+    ".c0{--c:#2878d0}.c1{--c:#e8710a}.c2{--c:#1a9e6f}.c3{--c:#cc4b9b}\n"
+    ".c4{--c:#8662d6}.c5{--c:#b79a00}.c6{--c:#d6403a}.c7{--c:#24a5b8}\n"
+    ".scroll{overflow-x:auto}table{border-collapse:collapse;width:100%;font-size:13px}\n"
+    "td,th{text-align:right;padding:2px 6px;border-bottom:1px solid "
+    "var(--line);white-space:nowrap}\n"
+    "td:first-child,th:first-child,.left{text-align:left}.bar{width:35%}.bar i{margin:0}\n"
+    ".knobs{white-space:normal;font-size:11px;color:var(--soft)}\n"
+    "</style></head><body>\n";
+
+static json_t *problem_name(const json_t *problem)
+{
+    json_t *format = problem_format(problem), *shape = problem_shape(problem);
+    json_t *name = printable("%s%s %s", problem_is_attention(problem) ? "attention " : "",
+                             json_string_value(format), json_string_value(shape));
+    json_decref(format);
+    json_decref(shape);
+    return name;
+}
+
+/* 0 for attention, whose work depends on the context. */
+static double speed_of(const json_t *problem)
+{
+    return number_of(problem, "gmac_per_second");
+}
+
+static const char *plural(double count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static json_t *speed_tip(const json_t *problem)
+{
+    const double tokens = number_of(problem, "tokens");
+    json_t *name = problem_name(problem);
+    json_t *tip = printable("%s, %.0f token%s: %.1f GMAC/s, %.0f%% of the ceiling",
+                            json_string_value(name), tokens, plural(tokens), speed_of(problem),
+                            100 * number_of(problem, "ceiling_share"));
+    json_decref(name);
+    return tip;
+}
+
+static void write_heading(FILE *out, const json_t *report, const char *subject)
+{
+    const json_t *device = json_object_get(report, "device");
+    const double threads = number_of(device, "threads");
+    json_t *model = json_array_get(json_object_get(report, "models"), 0);
+    fputs("<h1>Bespoke report</h1>\n<p>", out);
+    html_text(out, model ? json_incref(model) : json_string(subject));
+    fputs("<br>", out);
+    html_text(out, printable("%s: %s, %s, %.0f thread%s. Bespoke %s.", text_of(device, "name"),
+                             text_of(device, "model"), text_of(device, "target"), threads,
+                             plural(threads), text_of(report, "version")));
+    fputs("</p>\n", out);
+}
+
+static void draw_roof(const chart *c, double bandwidth, double peak, const char *kind,
+                      const char *classes)
+{
+    const double start = fmax(c->x.low, c->y.low / bandwidth), knee = fmax(peak / bandwidth, start);
+    char label[64];
+    snprintf(label, sizeof label, "%s: %.0f GMAC/s", kind, peak);
+    chart_line(c, start, fmin(start * bandwidth, peak), knee, peak, classes);
+    chart_line(c, knee, peak, c->x.high, peak, classes);
+    chart_label(c, c->x.high, peak, label);
+}
+
+static double intensity_of(const json_t *problem)
+{
+    return speed_of(problem) / number_of(problem, "gb_per_second");
+}
+
+static void write_roofline(FILE *out, const json_t *ceilings, const json_t *problems)
+{
+    const double bandwidth = number_of(ceilings, "gb_per_second"),
+                 integers = number_of(ceilings, "integer_gmac_per_second"),
+                 floats = number_of(ceilings, "float_gmac_per_second");
+    chart c = {
+        out, WIDE, LARGE_HEIGHT, {"multiply-adds for each byte of weights", 4}, {"GMAC/s", 2}};
+    const json_t *problem;
+    chart_include(&c, 4 * fmax(integers, floats) / bandwidth, 1.2 * fmax(integers, floats));
+    chart_include(&c, fmin(integers, floats) / bandwidth, fmin(integers, floats));
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++)
+        if (speed_of(problem) > 0)
+            chart_include(&c, intensity_of(problem), speed_of(problem));
+    fprintf(out,
+            "<h2>Roofline</h2>\n<p>Each dot is a matmul kernel at one token count. The slope is "
+            "the measured "
+            "read bandwidth, %.1f GB/s, and the flat roofs are the measured multiply rates.</p>\n",
+            bandwidth);
+    chart_begin(&c, "Roofline");
+    draw_roof(&c, bandwidth, integers, "8-bit integers", "roof");
+    draw_roof(&c, bandwidth, floats, "floats", "roof dashed");
+    json_t *formats = json_array();
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++)
+        if (speed_of(problem) > 0)
+            chart_dot(&c, intensity_of(problem), speed_of(problem),
+                      chart_series(formats, problem_format(problem)), speed_tip(problem));
+    chart_end(&c);
+    chart_legend(out, formats);
+    json_decref(formats);
+}
+
+static void draw_series_line(const chart *c, size_t series, double x0, double y0, double x1,
+                             double y1)
+{
+    char classes[16];
+    snprintf(classes, sizeof classes, "c%zu", series % CHART_COLOURS);
+    chart_line(c, x0, y0, x1, y1, classes);
+}
+
+/* The problems of a shape come together, by rising tokens. */
+static void write_speed_panel(chart c, const json_t *problems, const char *format)
+{
+    fputs("<div><h3>", c.out);
+    html_text(c.out, json_string(format));
+    fputs("</h3>\n", c.out);
+    chart_begin(&c, "Speed against tokens");
+    json_t *shapes = json_array();
+    const json_t *problem, *last = NULL;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        if (speed_of(problem) == 0 || strcmp(text_of(problem, "format"), format) != 0)
+            continue;
+        const size_t known = json_array_size(shapes),
+                     series = chart_series(shapes, problem_shape(problem));
+        const double tokens = number_of(problem, "tokens");
+        if (series < known)
+            draw_series_line(&c, series, number_of(last, "tokens"), speed_of(last), tokens,
+                             speed_of(problem));
+        chart_dot(&c, tokens, speed_of(problem), series, speed_tip(problem));
+        last = problem;
+    }
+    chart_end(&c);
+    chart_legend(c.out, shapes);
+    fputs("</div>\n", c.out);
+    json_decref(shapes);
+}
+
+static void write_speeds(FILE *out, const json_t *problems)
+{
+    chart c = {out, NARROW, SMALL_HEIGHT, {"tokens", 4}, {"GMAC/s"}};
+    json_t *formats = json_array();
+    const json_t *each;
+    for (size_t i = 0; (each = json_array_get(problems, i)); i++) {
+        if (speed_of(each) > 0) {
+            chart_include(&c, number_of(each, "tokens"), speed_of(each));
+            chart_series(formats, problem_format(each));
+        }
+    }
+    fputs("<h2>Speed against tokens</h2>\n<p>A line for each matrix, as outputs by "
+          "inputs.</p>\n<div class=\"panels\">\n",
+          out);
+    for (size_t i = 0; (each = json_array_get(formats, i)); i++)
+        write_speed_panel(c, problems, json_string_value(each));
+    fputs("</div>\n", out);
+    json_decref(formats);
+}
+
+static double model_seconds(const json_t *problem)
+{
+    return number_of(problem, "seconds") * number_of(problem, "count");
+}
+
+static int by_falling_seconds(const void *x, const void *y)
+{
+    const double first = model_seconds(*(const json_t *const *)x),
+                 second = model_seconds(*(const json_t *const *)y);
+    return (first < second) - (first > second);
+}
+
+static void write_shares(FILE *out, const json_t *problems, double tokens)
+{
+    const json_t **chosen = (const json_t **)allocated(
+                     calloc(json_array_size(problems), sizeof(json_t *))),
+                 *problem;
+    size_t count = 0;
+    double total = 0;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++)
+        if (number_of(problem, "tokens") == tokens)
+            total += model_seconds(chosen[count++] = problem);
+    qsort((void *)chosen, count, sizeof(json_t *), by_falling_seconds);
+    fprintf(
+        out,
+        "<div><h3>%.0f token%s: %.1f ms</h3>\n<table><tr><th>kernel<th>count<th>ms<th>share<th>\n",
+        tokens, plural(tokens), 1e3 * total);
+    for (size_t i = 0; i < count; i++) {
+        const double seconds = model_seconds(chosen[i]);
+        fputs("<tr><td>", out);
+        html_text(out, problem_name(chosen[i]));
+        fprintf(out,
+                "<td>%.0f<td>%.2f<td>%.0f%%<td class=\"bar left\"><i class=\"c0\" "
+                "style=\"width:%.1f%%\"></i>\n",
+                number_of(chosen[i], "count"), 1e3 * seconds, 100 * seconds / total,
+                100 * seconds / model_seconds(chosen[0]));
+    }
+    fputs("</table></div>\n", out);
+    free((void *)chosen);
+}
+
+static void write_time(FILE *out, const json_t *problems)
+{
+    double fewest = HUGE_VAL, most = 0;
+    const json_t *problem;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        fewest = fmin(fewest, number_of(problem, "tokens"));
+        most = fmax(most, number_of(problem, "tokens"));
+    }
+    fputs("<h2>Where the time goes</h2>\n<p>Each kernel's measured time, multiplied by its count "
+          "in the model, as if every "
+          "token went through every matrix, experts and output included. Attention is timed on a "
+          "long context.</p>\n<div class=\"panels two\">\n",
+          out);
+    write_shares(out, problems, fewest);
+    if (most > fewest)
+        write_shares(out, problems, most);
+    fputs("</div>\n", out);
+}
+
+static const json_t *step_of(const json_t *problem, size_t index)
+{
+    return json_array_get(json_object_get(problem, "convergence"), index);
+}
+
+static double gain_at(const json_t *problem, const json_t *step)
+{
+    return number_of(step_of(problem, 0), "seconds") / number_of(step, "seconds");
+}
+
+static void write_search_panel(chart c, const json_t *problems, double tokens)
+{
+    fprintf(c.out, "<div><h3>%.0f token%s</h3>\n", tokens, plural(tokens));
+    chart_begin(&c, "Convergence of the search");
+    json_t *names = json_array();
+    const json_t *problem, *step;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        if (number_of(problem, "tokens") != tokens || !step_of(problem, 0))
+            continue;
+        const size_t series = chart_series(names, problem_name(problem));
+        double x = number_of(step_of(problem, 0), "measured"), y = 1;
+        for (size_t s = 0; (step = step_of(problem, s)); s++) {
+            const double next_x = number_of(step, "measured"), next_y = gain_at(problem, step);
+            draw_series_line(&c, series, x, y, next_x, y);
+            draw_series_line(&c, series, next_x, y, next_x, next_y);
+            x = next_x;
+            y = next_y;
+        }
+        chart_dot(&c, x, y, series,
+                  printable("%s: %.2f times as fast after %.0f",
+                            json_string_value(json_array_get(names, series)), y, x));
+    }
+    chart_end(&c);
+    chart_legend(c.out, names);
+    fputs("</div>\n", c.out);
+    json_decref(names);
+}
+
+static int by_value(const void *x, const void *y)
+{
+    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
+}
+
+static void write_searches(FILE *out, const json_t *problems)
+{
+    chart c = {
+        out, NARROW, SMALL_HEIGHT, {"candidates measured"}, {"speed over the first's", 0, 1, 1}};
+    double *tokens = allocated(calloc(json_array_size(problems), sizeof *tokens));
+    size_t count = 0;
+    const json_t *problem, *step;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        for (size_t s = 0; (step = step_of(problem, s)); s++)
+            chart_include(&c, number_of(step, "measured"), gain_at(problem, step));
+        if (step_of(problem, 0))
+            tokens[count++] = number_of(problem, "tokens");
+    }
+    qsort(tokens, count, sizeof *tokens, by_value);
+    fprintf(out, "<h2>How the search converged</h2>\n<p>%s</p>\n<div class=\"panels\">\n",
+            count ? "The best candidate so far, in the stored search of each tuned kernel."
+                  : "No search is stored for these kernels. Run <code>bespoke tune</code>, then "
+                    "make this report again.");
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || tokens[i] != tokens[i - 1])
+            write_search_panel(c, problems, tokens[i]);
+    fputs("</div>\n", out);
+    free(tokens);
+}
+
+static void write_figure(FILE *out, double value, int decimals, const char *unit)
+{
+    value > 0 ? fprintf(out, "<td>%.*f%s", decimals, value, unit) : fputs("<td>-", out);
+}
+
+static void write_kernels(FILE *out, const json_t *problems)
+{
+    fputs("<h2>Kernels</h2>\n<div "
+          "class=\"scroll\"><table>\n<tr><th>kernel<th>tokens<th>ms<th>GMAC/s<th>GB/"
+          "s<th>ceiling<th>tuned<th class=\"left\">knobs\n",
+          out);
+    const json_t *problem;
+    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
+        fputs("<tr><td>", out);
+        html_text(out, problem_name(problem));
+        write_figure(out, number_of(problem, "tokens"), 0, "");
+        write_figure(out, 1e3 * number_of(problem, "seconds"), 3, "");
+        write_figure(out, speed_of(problem), 1, "");
+        write_figure(out, number_of(problem, "gb_per_second"), 1, "");
+        write_figure(out, 100 * number_of(problem, "ceiling_share"), 0, "%");
+        fprintf(out, "<td>%s<td class=\"knobs left\">", flag_of(problem, "tuned") ? "yes" : "no");
+        html_text(out, json_incref(json_object_get(problem, "knobs")));
+        fputc('\n', out);
+    }
+    fputs("</table></div>\n", out);
+}
+
+static void write_skipped(FILE *out, const json_t *skipped)
+{
+    if (!json_array_size(skipped))
+        return;
+    fputs("<h2>Skipped tensors</h2>\n<div class=\"scroll\"><table>\n", out);
+    const json_t *tensor;
+    for (size_t i = 0; (tensor = json_array_get(skipped, i)); i++) {
+        fputs("<tr><td>", out);
+        html_text(out, json_incref(json_object_get(tensor, "name")));
+        fputs("<td class=\"left\">", out);
+        html_text(out, json_incref(json_object_get(tensor, "reason")));
+        fputc('\n', out);
+    }
+    fputs("</table></div>\n", out);
+}
+
+void page_write(FILE *out, const json_t *report, const char *subject)
+{
+    const json_t *problems = json_object_get(report, "problems");
+    fputs(head, out);
+    write_heading(out, report, subject);
+    write_roofline(out, json_object_get(report, "ceilings"), problems);
+    write_speeds(out, problems);
+    write_time(out, problems);
+    write_searches(out, problems);
+    write_kernels(out, problems);
+    write_skipped(out, json_object_get(report, "skipped"));
+    fputs("</body></html>\n", out);
+}

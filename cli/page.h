@@ -1,0 +1,12 @@
+/* The report as one HTML page, with no script and nothing to fetch. */
+#ifndef CLI_PAGE_H
+#define CLI_PAGE_H
+
+#include <stdio.h>
+
+#include "output.h"
+
+/* `subject` is the title for a report without a model. */
+void page_write(FILE *out, const json_t *report, const char *subject);
+
+#endif
