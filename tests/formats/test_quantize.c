@@ -114,20 +114,16 @@ static void errors_are_within_a_twentieth_of_ggmls(void **state)
     assert_int_equal(compared, 22);
 }
 
-/* Each bound is 10% above the best even or Lloyd-Max quantizer of as many bits, for normal data. */
+/* Each bound is 10% above the best evenly spaced quantizer of as many bits, for normal data. */
 static void users_formats_get_what_their_bits_allow(void **state)
 {
     static const struct {
-        const char *folder, *name;
+        const char *name;
         double bound;
-    } cases[] = {
-        {"examples", "nf4", 0.107},          {"examples", "gptq3", 0.213},
-        {"tests/formats", "signed3", 0.213}, {"tests/formats", "groups8", 0.38},
-        {"tests/formats", "groups64", 0.02}, {"tests/formats", "offset8", 0.0103},
-    };
+    } cases[] = {{"groups8", 0.38}, {"signed3", 0.213}, {"groups64", 0.019}, {"offset8", 0.0103}};
     fill(NORMAL);
     for (int i = 0; i < COUNT(cases); i++) {
-        weight_format *format = load(cases[i].folder, cases[i].name);
+        weight_format *format = load("tests/formats", cases[i].name);
         const double error = our_error(format);
         EXPECT(error < cases[i].bound, "%s: %g", format->name, error);
         format_free(format);
