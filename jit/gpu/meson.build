@@ -1,0 +1,2 @@
+core_sources += files('ops.c', 'print.c', 'target.c')
+headers += files('ops.h', 'print.h', 'target.h')

@@ -1,0 +1,395 @@
+/* One thread's decoding of one chunk, in registers. */
+#include <stdlib.h>
+
+#include "templates/gpu/parts.h"
+
+enum { EACH_BYTE = 0x01010101 };
+
+static int string_words(int bytes)
+{
+    return bytes / 4 + bytes / 2 % 2 + bytes % 2;
+}
+
+int chunk_word_count(const gpu_layout *layout)
+{
+    return string_words(layout->own_bytes) + string_words(layout->shared_bytes);
+}
+
+ir_address string_part(ir_builder *b, const string_place *s, int offset)
+{
+    const int part = gpu_part_bytes(s->bytes, offset), start = offset - offset % part;
+    return ir_at(ir_element(b, s->at.base, s->index, gpu_int(b, part)),
+                 s->at.offset + start * s->strings + s->past * part + offset % part);
+}
+
+int load_string(ir_builder *b, const string_place *s, ir_val *words)
+{
+    int count = 0;
+    for (int offset = 0, part; offset < s->bytes; offset += part) {
+        part = gpu_part_bytes(s->bytes, offset);
+        const ir_address at = string_part(b, s, offset);
+        const ir_type type =
+            part < 4 ? ir_scalar(part == 1 ? IR_U8 : IR_U16) : (ir_type){IR_U32, part / 4};
+        const ir_val loaded =
+            s->once && part == 16
+                ? gpu_apply1(b, GPU_STREAM, ir_immediate(b, IR_ADD, at.base, at.offset))
+                : ir_load(b, type, at);
+        for (int i = 0; i < type.lanes; i++)
+            words[count++] = part > 4 ? ir_lane(b, loaded, i) : ir_convert(b, IR_U32, loaded);
+    }
+    return count;
+}
+
+static ir_val shifted(ir_builder *b, ir_val x, int distance)
+{
+    return ir_immediate(b, distance > 0 ? IR_SHL : IR_SHR, x, abs(distance));
+}
+
+static ir_val masked(ir_builder *b, ir_val x, uint32_t mask)
+{
+    return ir_immediate(b, IR_AND, x, mask);
+}
+
+/* `count` bits from bit `first` of the words' low `width` bits, of which each word has 32 / width
+ * sets side by side. */
+static ir_val extract(ir_builder *b, const ir_val *words, int width, int first, int count)
+{
+    const uint32_t repeat = width == 8 ? EACH_BYTE : 1;
+    ir_val joined = {0};
+    for (int done = 0, bits; done < count; done += bits) {
+        const int shift = (first + done) % width;
+        bits = (int)min_i64(count - done, width - shift);
+        ir_val moved = shifted(b, words[(first + done) / width], done - shift);
+        if (bits < width)
+            moved = masked(b, moved, ((1u << bits) - 1) * repeat << done);
+        joined = ir_combine(b, IR_OR, joined, moved);
+    }
+    return joined;
+}
+
+/* Puts a string's short parts into one word. Returns the words after the string's. */
+static const ir_val *join_parts(ir_builder *b, const ir_val *loaded, int bytes, ir_val *words)
+{
+    for (int i = 0; i < (bytes + 3) / 4; i++)
+        words[i] = *loaded++;
+    if (bytes % 4 == 3)
+        words[bytes / 4] = ir_binary(b, IR_OR, words[bytes / 4], shifted(b, *loaded++, 16));
+    return loaded;
+}
+
+static bool is_signed_form(const gpu_layout *layout)
+{
+    return layout->traits.table || layout->traits.code->bits == 8;
+}
+
+/* Linear codes are xored with this, so that they are int8, or not negative where that is free. */
+static int code_flip(const gpu_layout *layout)
+{
+    const format_field *code = layout->traits.code;
+    return (code->kind == FIELD_SIGNED) != (code->bits == 8) ? 1 << (code->bits - 1) : 0;
+}
+
+int gpu_value_centre(const gpu_layout *layout)
+{
+    const format_traits *traits = &layout->traits;
+    if (traits->table || !traits->integral)
+        return 0;
+    return traits->zero + (is_signed_form(layout) ? -1 : 1) * code_flip(layout);
+}
+
+bool gpu_has_offset(const gpu_layout *layout)
+{
+    return layout->traits.offset.count || layout->traits.shift.count;
+}
+
+/* The bits of the value that covers an element of the chunk. */
+static ir_val field_bits(const chunk_decoder *d, const format_field *field, int element)
+{
+    ir_builder *b = d->b;
+    const gpu_layout *l = d->plan->layout;
+    const slab_field *placed = &l->fields[field - l->traits.format->fields];
+    if (placed->run <= CHUNK)
+        return extract(b, d->own, 32, placed->first + element / placed->run * field->bits,
+                       field->bits);
+    const ir_val first = extract(b, d->shared, 32, placed->first, field->bits);
+    if (placed->run == SLAB)
+        return first;
+    const ir_val second = extract(b, d->shared, 32, placed->first + field->bits, field->bits);
+    return ir_choose(b, d->chunk, gpu_int(b, SLAB_CHUNKS / 2), first, second);
+}
+
+/* Through float16, whose exponent is 8 further from its bias and whose subnormals line up. */
+static ir_val from_e4m3(ir_builder *b, ir_val bits, bool is_signed)
+{
+    const ir_val magnitude = masked(b, bits, 0x7f);
+    ir_val half = shifted(b, magnitude, 7);
+    if (is_signed)
+        half = ir_binary(b, IR_OR, half, shifted(b, masked(b, bits, 0x80), 8));
+    const ir_val odd_one = ir_immediate(b, IR_XOR, is_signed ? magnitude : bits, 0x7f);
+    half = ir_choose(b, gpu_word(b, 0), odd_one, half, gpu_word(b, is_signed ? 0x7e00 : 0));
+    return ir_binary(b, IR_MUL, gpu_apply1(b, GPU_FROM_F16, half), gpu_float(b, 256));
+}
+
+/* A float if the field is real, else an int32. */
+static ir_val field_value(const chunk_decoder *d, const format_field *field, int element)
+{
+    ir_builder *b = d->b;
+    const ir_val bits = field_bits(d, field, element);
+    const int spare = 32 - field->bits;
+    switch (field->kind) {
+    case FIELD_UNSIGNED: return ir_as(b, IR_I32, bits);
+    case FIELD_SIGNED: return shifted(b, ir_as(b, IR_I32, shifted(b, bits, spare)), -spare);
+    case FIELD_F16: return gpu_apply1(b, GPU_FROM_F16, bits);
+    case FIELD_BF16:
+    case FIELD_F32: return ir_as(b, IR_F32, shifted(b, bits, spare));
+    case FIELD_E8M0:
+        return ir_as(
+            b, IR_F32,
+            ir_choose(b, gpu_word(b, 0), bits, shifted(b, bits, 23), gpu_word(b, 1 << 22)));
+    case FIELD_E4M3:
+    case FIELD_UE4M3: return from_e4m3(b, bits, field->kind == FIELD_E4M3);
+    default: return ir_choose(b, gpu_word(b, 0), bits, gpu_int(b, -1), gpu_int(b, 1));
+    }
+}
+
+static ir_val to_float(ir_builder *b, ir_val x)
+{
+    return !x.id || ir_type_of(b, x).kind == IR_F32 ? x : gpu_apply1(b, GPU_TO_FLOAT, x);
+}
+
+static ir_val evaluate(const chunk_decoder *d, const expr *node, int element)
+{
+    static const ir_op operators[] = {
+        [EXPR_ADD] = IR_ADD, [EXPR_SUB] = IR_SUB, [EXPR_MUL] = IR_MUL};
+    ir_builder *b = d->b;
+    if (node->op == EXPR_FIELD)
+        return field_value(d, &d->plan->layout->traits.format->fields[node->which], element);
+    if (node->op == EXPR_NUMBER)
+        return node->real ? gpu_float(b, (float)node->number) : gpu_int(b, (int)node->number);
+    const ir_val x = evaluate(d, node->arg[0], element), y = evaluate(d, node->arg[1], element);
+    const ir_val left = node->real ? to_float(b, x) : x, right = node->real ? to_float(b, y) : y;
+    return ir_binary(b, operators[node->op], left, right);
+}
+
+/* The product or the sum of a list, as a float; no value if it is empty. */
+static ir_val fold(const chunk_decoder *d, ir_op op, const expr_list *list, int element)
+{
+    ir_builder *b = d->b;
+    ir_val result = {0};
+    for (int i = 0; i < list->count; i++) {
+        ir_val part = to_float(b, evaluate(d, list->parts[i], element));
+        if (list->negated[i])
+            part = ir_binary(b, IR_MUL, part, gpu_float(b, -1));
+        result = ir_combine(b, op, result, part);
+    }
+    return result;
+}
+
+static void decode_group(chunk_decoder *d, int group)
+{
+    ir_builder *b = d->b;
+    const format_traits *traits = &d->plan->layout->traits;
+    const int element = group * d->plan->layout->group;
+    const ir_val real = fold(d, IR_MUL, &traits->real_scale, element);
+    const ir_val scale =
+        ir_combine(b, IR_MUL, real, fold(d, IR_MUL, &traits->integer_scale, element));
+    ir_val shift = fold(d, IR_ADD, &traits->shift, element);
+    if (shift.id)
+        shift = ir_combine(b, IR_MUL, shift, scale);
+    d->scale[group] = scale.id ? scale : gpu_float(b, 1);
+    d->offset[group] = ir_combine(b, IR_ADD, shift, fold(d, IR_ADD, &traits->offset, element));
+}
+
+void decoder_start(chunk_decoder *d, ir_builder *b, const gpu_plan *plan, const chunk_words *words,
+                   ir_val chunk)
+{
+    const gpu_layout *l = plan->layout;
+    *d = (chunk_decoder){.b = b, .plan = plan, .chunk = chunk};
+    join_parts(b, join_parts(b, words->word, l->own_bytes, d->own), l->shared_bytes, d->shared);
+    if (l->odd_bits) {
+        const ir_val distance = ir_as(b, IR_U32, ir_immediate(b, IR_MUL, chunk, l->odd_bits));
+        const ir_val odd = ir_binary(b, IR_SHR, d->shared[0], distance);
+        ir_val *last = &d->own[l->own_bytes / 4];
+        *last = ir_combine(b, IR_OR, *last, shifted(b, odd, l->own_bytes % 4 * 8));
+    }
+    for (int group = 0; group < CHUNK / l->group; group++)
+        decode_group(d, group);
+}
+
+static const double *table_entries(const format_traits *traits)
+{
+    return traits->format->entries + traits->table->first;
+}
+
+/* Four bytes from eight entries of the table, by the nibbles of `indexes`. */
+static ir_val look_up(const chunk_decoder *d, int first, ir_val indexes)
+{
+    const format_traits *traits = &d->plan->layout->traits;
+    uint32_t words[2] = {0};
+    for (int i = 0; i < 8 && first + i < traits->table->count; i++)
+        words[i / 4] |= (uint32_t)(uint8_t)(int8_t)table_entries(traits)[first + i] << i % 4 * 8;
+    const ir_val low = gpu_word(d->b, words[0]), high = gpu_word(d->b, words[1]);
+    return gpu_apply3(d->b, GPU_PERMUTE, low, high, indexes);
+}
+
+static ir_val look_up_nibbles(const chunk_decoder *d, int step)
+{
+    ir_builder *b = d->b;
+    const ir_val word = d->own[step / 2];
+    const ir_val indexes = shifted(b, masked(b, word, 0x77777777), -16 * (step % 2));
+    const ir_val tops = masked(b, shifted(b, word, -1), 0x44444444);
+    const ir_val halves = shifted(b, ir_immediate(b, IR_OR, tops, 0x32103210), -16 * (step % 2));
+    const ir_val low = look_up(d, 0, indexes), high = look_up(d, 8, indexes);
+    return gpu_apply3(b, GPU_PERMUTE, low, high, halves);
+}
+
+/* The entries of the format's table, `index` times `stride` bytes into a copy of type `kind`. */
+static ir_address table_entry(const chunk_decoder *d, ir_kind kind, ir_val index, int stride)
+{
+    const format_traits *traits = &d->plan->layout->traits;
+    const size_t count = (size_t)traits->table->count, size = kind == IR_F32 ? sizeof(float) : 1;
+    void *copy = calloc(count, size);
+    if (!copy)
+        ir_fail(d->b, "out of memory");
+    for (size_t i = 0; copy && i < count; i++) {
+        if (kind == IR_F32)
+            ((float *)copy)[i] = (float)table_entries(traits)[i];
+        else
+            ((int8_t *)copy)[i] = (int8_t)table_entries(traits)[i];
+    }
+    const ir_val table = ir_data(d->b, copy, count * size);
+    free(copy);
+    return ir_at(ir_element(d->b, table, ir_as(d->b, IR_I32, index), gpu_int(d->b, stride)), 0);
+}
+
+/* 1 in each byte of a step that is to be negated. */
+static ir_val step_signs(const chunk_decoder *d, int step)
+{
+    ir_builder *b = d->b;
+    const gpu_layout *l = d->plan->layout;
+    const format_field *sign = l->traits.sign;
+    const int first = l->fields[sign - l->traits.format->fields].first;
+    ir_val bits;
+    if (sign->kind == FIELD_SIGN) {
+        bits = extract(b, d->own, 32, first + STEP * step, STEP);
+    } else if (step % 2 == 0) {
+        bits = extract(b, d->own, 32, first + step / 2 * sign->bits, STEP);
+    } else {
+        const ir_val seven = field_bits(d, sign, STEP * step);
+        const ir_val parity = shifted(b, masked(b, gpu_apply1(b, GPU_POPCOUNT, seven), 1), 3);
+        bits = ir_binary(b, IR_OR, parity, shifted(b, seven, -STEP));
+    }
+    return masked(b, ir_immediate(b, IR_MUL, bits, 0x00204081), EACH_BYTE);
+}
+
+static ir_val apply_signs(const chunk_decoder *d, ir_val values, int step)
+{
+    ir_builder *b = d->b;
+    const ir_val ones = step_signs(d, step);
+    const ir_val flipped = ir_binary(b, IR_XOR, values, ir_immediate(b, IR_MUL, ones, 0xff));
+    if (d->plan->layout->traits.table->low > 0)
+        return ir_binary(b, IR_ADD, flipped, ones);
+    /* Negating a zero would carry into the next byte. */
+    const ir_val low = ir_binary(b, IR_ADD, masked(b, flipped, 0x7f7f7f7f), ones);
+    return ir_binary(b, IR_XOR, low, masked(b, flipped, 0x80808080));
+}
+
+/* Decodes the steps of the grid point that holds this one. */
+static void decode_point(chunk_decoder *d, int step)
+{
+    const format_traits *traits = &d->plan->layout->traits;
+    const int steps = traits->point_size / STEP, first = step - step % steps;
+    const ir_val index = field_bits(d, traits->code, STEP * step);
+    const ir_address at = table_entry(d, IR_I8, index, traits->point_size);
+    const ir_val point = ir_load(d->b, (ir_type){IR_U32, steps}, at);
+    for (int i = 0; i < steps; i++) {
+        const ir_val values = steps > 1 ? ir_lane(d->b, point, i) : point;
+        d->step[first + i] = traits->sign ? apply_signs(d, values, first + i) : values;
+    }
+}
+
+static ir_val decode_codes(const chunk_decoder *d, int step)
+{
+    ir_builder *b = d->b;
+    const gpu_layout *l = d->plan->layout;
+    if (!l->in_steps)
+        return look_up_nibbles(d, step);
+    const ir_val codes = extract(b, d->own, 8, step * l->traits.code->bits, l->traits.code->bits);
+    if (!l->traits.table)
+        return ir_immediate(b, IR_XOR, codes, (int64_t)code_flip(l) * EACH_BYTE);
+    const ir_val paired = ir_binary(b, IR_OR, codes, shifted(b, codes, -4));
+    return look_up(d, 0, gpu_apply3(b, GPU_PERMUTE, paired, paired, gpu_word(b, 0x20)));
+}
+
+ir_val chunk_step(chunk_decoder *d, int step)
+{
+    if (!d->step[step].id && d->plan->layout->traits.point_size)
+        decode_point(d, step);
+    if (!d->step[step].id)
+        d->step[step] = decode_codes(d, step);
+    return d->step[step];
+}
+
+/* Bytes of a step, made unsigned, under the exponent of a float whose last bit is worth 1. Taking
+ * `bias` from that float leaves the value. */
+static ir_val as_fraction(chunk_decoder *d, int step, uint32_t exponent, uint32_t picks, int *bias)
+{
+    ir_builder *b = d->b;
+    const int lift = is_signed_form(d->plan->layout) ? 128 : 0;
+    const ir_val bytes = ir_immediate(b, IR_XOR, chunk_step(d, step), (int64_t)lift * EACH_BYTE);
+    *bias += lift + gpu_value_centre(d->plan->layout);
+    return gpu_apply3(b, GPU_PERMUTE, bytes, gpu_word(b, exponent), gpu_word(b, picks));
+}
+
+static ir_val decode_value(chunk_decoder *d, int element)
+{
+    ir_builder *b = d->b;
+    const format_traits *traits = &d->plan->layout->traits;
+    if (traits->integral) {
+        int bias = 1 << 23;
+        const ir_val bits =
+            as_fraction(d, element / STEP, 0x4b000000, 0x7440 + (uint32_t)element % STEP, &bias);
+        return ir_binary(b, IR_SUB, ir_as(b, IR_F32, bits), gpu_float(b, (float)bias));
+    }
+    if (!traits->table)
+        return field_value(d, traits->code, element);
+    const ir_val index = field_bits(d, traits->code, element);
+    return ir_load(b, ir_scalar(IR_F32), table_entry(d, IR_F32, index, sizeof(float)));
+}
+
+ir_val chunk_weight(chunk_decoder *d, int element)
+{
+    const int group = element / d->plan->layout->group;
+    const ir_val value = decode_value(d, element);
+    if (d->plan->layout->traits.bare)
+        return value;
+    if (!d->offset[group].id)
+        return ir_binary(d->b, IR_MUL, value, d->scale[group]);
+    return gpu_apply3(d->b, GPU_FMA, value, d->scale[group], d->offset[group]);
+}
+
+static ir_val twice(ir_builder *b, ir_val x)
+{
+    return gpu_apply2(b, GPU_PACK_F16, x, x);
+}
+
+ir_val chunk_pair(chunk_decoder *d, int pair)
+{
+    ir_builder *b = d->b;
+    const format_traits *traits = &d->plan->layout->traits;
+    if (traits->bare)
+        return d->own[pair];
+    if (d->plan->bfloat || !traits->integral) {
+        const ir_val low = chunk_weight(d, 2 * pair), high = chunk_weight(d, 2 * pair + 1);
+        return gpu_apply2(b, d->plan->bfloat ? GPU_PACK_BF16 : GPU_PACK_F16, low, high);
+    }
+    const int group = 2 * pair / d->plan->layout->group;
+    if (!d->scales[group].id) {
+        d->scales[group] = twice(b, d->scale[group]);
+        d->offsets[group] = d->offset[group].id ? twice(b, d->offset[group]) : gpu_word(b, 0);
+    }
+    int bias = 1 << 10;
+    const ir_val bits = as_fraction(d, pair / 2, 0x64, pair % 2 ? 0x4342 : 0x4140, &bias);
+    const ir_val values = gpu_apply2(b, GPU_SUB_F16X2, bits, twice(b, gpu_float(b, (float)bias)));
+    return gpu_apply3(b, GPU_FMA_F16X2, values, d->scales[group], d->offsets[group]);
+}

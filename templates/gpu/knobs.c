@@ -1,0 +1,194 @@
+#include "templates/gpu/parts.h"
+
+const token_bucket gpu_buckets[GPU_BUCKET_COUNT] = {
+    {1, 1, 4}, {2, 4, 1}, {5, 8, 1}, {9, 16, 1}, {25, 64, 1}, {129, 512, 2},
+};
+
+#define END KNOB_END
+
+static const knob_row knob_rows[GPU_KNOB_COUNT] = {
+    [GPU_KNOB_SKELETON] = {"skeleton", {"stream", "tile", "warpgroup"}, {{0, 1, 2, END}}},
+    [GPU_KNOB_ACTIVATIONS] = {"activations", {"float32", "int8", "half"}, {{0, 1, 2, END}}},
+    [GPU_KNOB_ROWS] = {"rows", {0}, {{8, 16, 32, 64, 128, 256, END}}},
+    [GPU_KNOB_TOKENS] = {"tokens",
+                         {0},
+                         {{1, 8, 16, END},
+                          {1, 2, 4, 8, 16, END},
+                          {0},
+                          {0},
+                          {1, 8, 16, 32, 64, 128, END},
+                          {1, 8, 16, 32, 64, 128, 256, END}}},
+    [GPU_KNOB_WAVES] = {"waves", {0}, {{2, 4, 8, 16, END}}},
+    [GPU_KNOB_TOKEN_WAVES] = {"token_waves", {0}, {{1, 2, 4, 8, END}}},
+    [GPU_KNOB_COPY] = {"copy", {"registers", "async"}, {{0, 1, END}}},
+    [GPU_KNOB_STAGES] = {"stages", {0}, {{1, 2, 3, 4, 6, END}}},
+    [GPU_KNOB_PREPARE] = {"prepare", {"separate", "inline"}, {{0, 1, END}}},
+    [GPU_KNOB_SPLIT] = {"split", {0}, {{0, 1, 2, 4, END}}},
+};
+const knob_table gpu_knob_table = {knob_rows, GPU_KNOB_COUNT};
+
+/* The rounding model allows 8 bits for quantized weights, and a 16-bit format its own type. */
+static bool activations_suit(const gpu_problem *problem, int activations)
+{
+    const format_traits *traits = &problem->layout->traits;
+    if (activations == GPU_FLOAT32 || problem->float_activations)
+        return activations == GPU_FLOAT32;
+    if (activations == GPU_INT8)
+        return traits->integral;
+    return problem->target->unit && (!traits->bare || traits->code->bits == 16);
+}
+
+static bool skeleton_suits(const gpu_target *target, const int *knob)
+{
+    const bool async = knob[GPU_KNOB_COPY] == COPY_ASYNC;
+    const int stages = knob[GPU_KNOB_STAGES], token_waves = knob[GPU_KNOB_TOKEN_WAVES];
+    const bool stream = knob[GPU_KNOB_SKELETON] == SKELETON_STREAM;
+    if (knob[GPU_KNOB_PREPARE] == PREPARE_INLINE &&
+        !(stream && knob[GPU_KNOB_ACTIVATIONS] == GPU_INT8 && gpu_spelling(target, GPU_SHUFFLE)))
+        return false;
+    if (stream)
+        return !async && stages == 1 && token_waves == 1;
+    if (knob[GPU_KNOB_ROWS] < PANEL_ROWS || token_waves > knob[GPU_KNOB_WAVES])
+        return false;
+    if (knob[GPU_KNOB_SKELETON] == SKELETON_TILE)
+        return async ? stages > 1 && gpu_spelling(target, GPU_COPY) : stages <= 2;
+    return target->warpgroup && knob[GPU_KNOB_ACTIVATIONS] == GPU_HALF && async && stages > 2 &&
+           token_waves == 1 && knob[GPU_KNOB_WAVES] % WARPGROUP_WAVES == 0 &&
+           knob[GPU_KNOB_ROWS] == knob[GPU_KNOB_WAVES] * target->warpgroup->rows;
+}
+
+/* Rounds of copying, for each thread, that a stage takes. */
+static int copy_rounds(const gpu_plan *p)
+{
+    const int crew = p->threads * PANEL_ROWS / p->rows;
+    return (int)(ceil_div(p->layout->slab_bytes / 16, crew) +
+                 ceil_div(p->tokens * p->token_bytes / 16, p->threads));
+}
+
+/* A low guess at a thread's registers. It rules out what would surely spill, so that no time goes
+ * into compiling that. */
+static int least_registers(const gpu_plan *p)
+{
+    const int skeleton = knob_of(p, GPU_KNOB_SKELETON);
+    const int words = p->thread_rows * chunk_word_count(p->layout);
+    const int decoded = p->thread_rows * (p->activations == GPU_INT8 && p->tokens > 1 ? STEPS : 2);
+    const int copied = skeleton == SKELETON_STREAM      ? words
+                       : skeleton == SKELETON_WARPGROUP ? WARPGROUP_WORDS
+                       : knob_of(p, GPU_KNOB_COPY)      ? 0
+                                                        : 4 * copy_rounds(p);
+    return p->sums + words + decoded + copied + 24;
+}
+
+static int register_limit(const gpu_plan *p)
+{
+    return (int)min_i64(p->target->registers, (1 << 16) / p->threads);
+}
+
+bool gpu_knobs_fit(const gpu_problem *problem, const knob_set *knobs)
+{
+    const gpu_target *target = problem->target;
+    if (!activations_suit(problem, knobs->value[GPU_KNOB_ACTIVATIONS]) ||
+        !skeleton_suits(target, knobs->value))
+        return false;
+    const gpu_plan p = gpu_make_plan(problem->layout, target, knobs);
+    const bool stream = knob_of(&p, GPU_KNOB_SKELETON) == SKELETON_STREAM;
+    /* Dot products are written out, and too many of them take long to compile. */
+    const int most_sums = p.activations == GPU_HALF   ? GPU_MAX_SUMS
+                          : p.activations == GPU_INT8 ? 64
+                                                      : 32;
+    return p.sums > 0 && p.sums <= most_sums && p.thread_rows <= MAX_THREAD_ROWS &&
+           p.threads <= target->threads && p.shared_bytes <= target->shared_bytes &&
+           (stream ? p.chunk_lanes == SLAB_CHUNKS : copy_rounds(&p) <= MAX_ROUNDS) &&
+           least_registers(&p) <= register_limit(&p);
+}
+
+/* For the table below: 8-bit activations if the format and the app allow them, else floats. */
+enum { DOTS = -1, HALF = GPU_HALF };
+enum { STREAM = SKELETON_STREAM, TILE = SKELETON_TILE, GROUP = SKELETON_WARPGROUP };
+
+/* Kernels for a range of buckets, from the one expected to be fastest down. None of this order has
+ * been measured. It follows from counts of bytes in flight and of instructions for each weight. */
+static const struct {
+    int first, last;
+    knob_set knobs;
+} candidates[] = {
+    /* skeleton, activations, rows, tokens, waves, token waves, copy, stages, prepare, split */
+    {0, 0, {{STREAM, GPU_INT8, 32, 1, 16, 1, 0, 1, PREPARE_INLINE, 1}}},
+    {0, 0, {{STREAM, DOTS, 16, 1, 8, 1, 0, 1, 0, 1}}},
+    {0, 0, {{STREAM, DOTS, 8, 1, 8, 1, 0, 1, 0, 1}}},
+    {3, 3, {{GROUP, HALF, 64, 16, 4, 1, 1, 6, 0, 4}}},
+    {3, 3, {{TILE, HALF, 128, 16, 4, 1, 1, 4, 0, 2}}},
+    {0, 2, {{STREAM, HALF, 32, 8, 16, 1, 0, 1, 0, 1}}},
+    {0, 2, {{STREAM, HALF, 16, 8, 8, 1, 0, 1, 0, 1}}},
+    {1, 3, {{STREAM, HALF, 32, 16, 8, 1, 0, 1, 0, 1}}},
+    {1, 1, {{STREAM, DOTS, 32, 4, 8, 1, 0, 1, 0, 1}}},
+    {5, 5, {{GROUP, HALF, 128, 256, 8, 1, 1, 3, 0, 1}}},
+    {5, 5, {{GROUP, HALF, 128, 128, 8, 1, 1, 3, 0, 1}}},
+    {4, 4, {{GROUP, HALF, 128, 64, 8, 1, 1, 4, 0, 2}}},
+    {5, 5, {{TILE, HALF, 128, 128, 4, 1, 1, 2, 0, 1}}},
+    {4, 5, {{TILE, HALF, 128, 64, 4, 1, 1, 3, 0, 1}}},
+    {5, 5, {{TILE, HALF, 256, 128, 8, 1, 0, 2, 0, 1}}},
+    {5, 5, {{TILE, HALF, 128, 128, 8, 2, 0, 2, 0, 1}}},
+    {4, 5, {{TILE, HALF, 128, 64, 4, 1, 0, 2, 0, 1}}},
+    {4, 5, {{TILE, HALF, 128, 64, 8, 1, 0, 1, 0, 1}}},
+    {4, 5, {{TILE, HALF, 128, 32, 16, 1, 0, 1, 0, 1}}},
+    {4, 5, {{TILE, HALF, 64, 32, 16, 2, 0, 1, 0, 1}}},
+    {2, 5, {{TILE, HALF, 64, 16, 4, 1, 0, 2, 0, 4}}},
+    {2, 5, {{TILE, HALF, 64, 16, 8, 1, 0, 2, 0, 4}}},
+    {4, 5, {{TILE, GPU_INT8, 128, 64, 8, 8, 0, 1, 0, 1}}},
+    {4, 5, {{TILE, DOTS, 64, 32, 8, 8, 0, 1, 0, 1}}},
+    {4, 5, {{TILE, DOTS, 32, 32, 8, 8, 0, 1, 0, 1}}},
+    {2, 5, {{STREAM, DOTS, 16, 8, 8, 1, 0, 1, 0, 1}}},
+    {2, 5, {{STREAM, DOTS, 8, 8, 4, 1, 0, 1, 0, 1}}},
+    {1, 3, {{STREAM, DOTS, 8, 4, 8, 1, 0, 1, 0, 1}}},
+};
+
+/* Up to `most` of the problem's candidates, with registers to spare. Returns their count. */
+static int find_candidates(const gpu_problem *problem, bool async, knob_set *found, int most)
+{
+    int count = 0;
+    for (size_t i = 0; i < sizeof candidates / sizeof *candidates && count < most; i++) {
+        knob_set knobs = candidates[i].knobs;
+        if (knobs.value[GPU_KNOB_ACTIVATIONS] == DOTS)
+            knobs.value[GPU_KNOB_ACTIVATIONS] =
+                activations_suit(problem, GPU_INT8) ? GPU_INT8 : GPU_FLOAT32;
+        if (problem->bucket < candidates[i].first || problem->bucket > candidates[i].last ||
+            (knobs.value[GPU_KNOB_COPY] == COPY_ASYNC && !async) || !gpu_knobs_fit(problem, &knobs))
+            continue;
+        const gpu_plan p = gpu_make_plan(problem->layout, problem->target, &knobs);
+        if (5 * least_registers(&p) <= 4 * register_limit(&p))
+            found[count++] = knobs;
+    }
+    return count;
+}
+
+knob_set gpu_simplest_knobs(const gpu_problem *problem)
+{
+    return (knob_set){{STREAM, GPU_FLOAT32, 8, 1, 2, 1, COPY_REGISTERS, 1, PREPARE_SEPARATE, 0}};
+}
+
+knob_set gpu_default_knobs(const gpu_problem *problem)
+{
+    knob_set knobs = gpu_simplest_knobs(problem);
+    find_candidates(problem, false, &knobs, 1);
+    return knobs;
+}
+
+knob_set gpu_expected_knobs(const gpu_problem *problem)
+{
+    knob_set knobs = gpu_simplest_knobs(problem);
+    find_candidates(problem, true, &knobs, 1);
+    return knobs;
+}
+
+int gpu_seed_knobs(const gpu_problem *problem, knob_set seeds[GPU_SEED_COUNT])
+{
+    return find_candidates(problem, true, seeds, GPU_SEED_COUNT);
+}
+
+knob_set gpu_code_knobs(const knob_set *knobs)
+{
+    knob_set code = *knobs;
+    code.value[GPU_KNOB_SPLIT] = 0;
+    return code;
+}

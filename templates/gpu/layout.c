@@ -1,0 +1,60 @@
+#include "templates/gpu/layout.h"
+
+/* The largest power of two, up to `most`, that divides a count; `most` for 0. */
+static int even_run(int count, int most)
+{
+    return (count | most) & -(count | most);
+}
+
+/* Puts a field after the `bits` used so far, if it is of that string. */
+static void place(gpu_layout *l, const format_field *field, bool shared, int *bits)
+{
+    const weight_format *format = l->traits.format;
+    slab_field *placed = &l->fields[field - format->fields];
+    placed->run = even_run(format->elements / field->count, SLAB);
+    if ((placed->run > CHUNK) != shared)
+        return;
+    placed->first = *bits;
+    *bits += (shared ? SLAB : CHUNK) / placed->run * field->bits;
+}
+
+const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout)
+{
+    *layout = (gpu_layout){0};
+    const format_traits *traits = &layout->traits;
+    const char *problem = traits_derive(format, &layout->traits);
+    if (problem)
+        return problem;
+    int own = 0;
+    place(layout, traits->code, false, &own);
+    for (int f = 0; f < format->field_count; f++)
+        if (&format->fields[f] != traits->code)
+            place(layout, &format->fields[f], false, &own);
+    int shared = SLAB_CHUNKS * (own % 8);
+    for (int f = 0; f < format->field_count; f++)
+        place(layout, &format->fields[f], true, &shared);
+    /* Four-bit indexes stay in order, as GPU_PERMUTE takes them. */
+    layout->in_steps = traits->integral && !traits->point_size &&
+                       !(traits->kind == VALUE_TABLE && traits->code->bits == 4);
+    layout->own_bytes = own / 8;
+    layout->odd_bits = own % 8;
+    layout->shared_bytes = (shared + 7) / 8;
+    layout->slab_bytes = PANEL_ROWS * (SLAB_CHUNKS * layout->own_bytes + layout->shared_bytes);
+    layout->group = even_run(traits->group, CHUNK);
+    layout->period = format->elements / even_run(format->elements, SLAB) * SLAB;
+    if (layout->group < 8)
+        return "its scales cover runs that are no multiple of 8 elements";
+    if (layout->own_bytes > MAX_STRING || format_row_bytes(format, layout->period) > MAX_PERIOD ||
+        gpu_packed_bytes(layout, 1, layout->period) / PANEL_ROWS > MAX_PERIOD)
+        return "on a GPU, 32 of its elements take over 160 bytes, or its blocks and runs of 128 "
+               "elements start together less often than every 768 bytes";
+    return NULL;
+}
+
+int gpu_part_bytes(int bytes, int offset)
+{
+    int part = 16;
+    while (offset / part * part + part > bytes)
+        part /= 2;
+    return part;
+}

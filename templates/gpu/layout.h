@@ -1,0 +1,50 @@
+/* The packed layout for GPUs.
+ *
+ * A panel is 32 rows, stored slab after slab. A slab is 128 columns of a panel, and holds all that
+ * decodes them: a value that covers more is repeated. A row of a slab is 4 chunks of 32 columns,
+ * and one thread decodes one chunk.
+ *
+ * A chunk has a string of bytes of its own, and shares a second with the other chunks of its row.
+ * A string is cut into parts of 16 bytes, then of 8, 4, 2 and 1. Each part lies side by side with
+ * those of the slab's other chunks (in the order row, chunk) or rows, so a wave's loads coalesce.
+ *
+ * A chunk's bits are its fields' values, one after another. Its own string has the whole bytes, and
+ * the odd bits of all four chunks start the shared one. Values that cover several chunks follow.
+ * A ternary digit takes two bits. */
+#pragma once
+
+#include "templates/layout.h"
+
+#define GPU_LAYOUT_NAME "slabs"
+
+enum { PANEL_ROWS = 32, SLAB = 128, SLAB_CHUNKS = SLAB / CHUNK };
+enum { MAX_STRING = 160, MAX_PERIOD = 768 }; /* bytes */
+
+typedef struct {
+    int run;   /* elements that one stored value covers: a power of two, at most SLAB */
+    int first; /* bit, among the chunk's if run <= CHUNK, else in the shared string */
+} slab_field;
+
+typedef struct {
+    format_traits traits;
+    slab_field fields[FORMAT_MAX_FIELDS];
+    /* The codes come first. If they are in steps, byte k of each word belongs to the elements k of
+     * the 8 steps, whose codes follow one another through those bytes. */
+    bool in_steps;
+    int own_bytes, odd_bits, shared_bytes;
+    int slab_bytes;
+    int group;  /* elements of a chunk that share a scale */
+    int period; /* elements after which slabs and the file's blocks start together again */
+} gpu_layout;
+
+/* Returns NULL, or what the kernels cannot do with this format. */
+const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout);
+
+/* The size of the part of a string of `bytes` that holds its byte `offset`. */
+int gpu_part_bytes(int bytes, int offset);
+
+/* Rows and columns are padded with zero bits to whole panels and slabs. */
+static inline int64_t gpu_packed_bytes(const gpu_layout *layout, int64_t rows, int64_t cols)
+{
+    return ceil_div(rows, PANEL_ROWS) * ceil_div(cols, SLAB) * layout->slab_bytes;
+}

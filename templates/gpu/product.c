@@ -1,0 +1,295 @@
+/* What every skeleton's threads do: find their rows, multiply chunks, and store sums. */
+#include <string.h>
+
+#include "templates/gpu/parts.h"
+
+void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan)
+{
+    const int token_waves = knob_of(plan, GPU_KNOB_TOKEN_WAVES);
+    const bool stream = knob_of(plan, GPU_KNOB_SKELETON) == SKELETON_STREAM;
+    *t = (gpu_thread){.b = b, .plan = plan};
+    gpu_function(b, "multiply", plan->threads);
+    t->index = gpu_apply0(b, GPU_THREAD);
+    t->lane = ir_immediate(b, IR_AND, t->index, plan->team - 1);
+    t->team = ir_immediate(b, IR_SHR, t->index, bits_in(plan->team));
+    t->block_row = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_BLOCK_X), plan->rows);
+    t->block_token = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_BLOCK_Y), plan->tokens);
+    t->team_row = ir_immediate(b, IR_MUL, ir_immediate(b, IR_SHR, t->team, bits_in(token_waves)),
+                               stream ? 0 : plan->row_tiles * plan->unit->rows);
+    t->team_token = ir_immediate(b, IR_MUL, ir_immediate(b, IR_AND, t->team, token_waves - 1),
+                                 plan->tokens / token_waves);
+    const ir_val share = gpu_count(b, ARG_SHARE_SLABS), slabs = gpu_count(b, ARG_SLABS);
+    t->first_slab = ir_binary(b, IR_MUL, gpu_apply0(b, GPU_BLOCK_Z), share);
+    t->end_slab = ir_min(b, ir_binary(b, IR_ADD, t->first_slab, share), slabs);
+    for (int i = 0; i < plan->sums; i++)
+        t->sums[i] = ir_var(b, gpu_float(b, 0));
+}
+
+ir_val block_panel(const gpu_thread *t, ir_val index)
+{
+    ir_builder *b = t->b;
+    const ir_val last = ir_immediate(b, IR_SUB, gpu_count(b, ARG_ROWS), 1);
+    const ir_val row = ir_min(b, ir_element(b, t->block_row, index, gpu_int(b, PANEL_ROWS)), last);
+    const ir_val panel = ir_immediate(b, IR_SHR, row, bits_in(PANEL_ROWS));
+    const ir_val bytes =
+        ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_SLABS), t->plan->layout->slab_bytes);
+    return gpu_far(b, ir_arg(b, IR_PTR, GPU_WEIGHTS), panel, bytes);
+}
+
+ir_val lane_part(const gpu_thread *t, const fragment *operand, int unit)
+{
+    int places[LANE_BITS];
+    for (int i = 0; i < LANE_BITS; i++)
+        places[i] = slab_place(t->plan, operand->lane[i]) / unit % AT_TOKEN;
+    return gpu_spread(t->b, t->lane, places, LANE_BITS);
+}
+
+ir_val thread_chunk(const gpu_thread *t, ir_val pass)
+{
+    const ir_val in_pass = lane_part(t, &t->plan->unit->weights, CHUNK_PAIRS * AT_PAIR);
+    return ir_element(t->b, in_pass, pass, gpu_int(t->b, t->plan->chunk_lanes));
+}
+
+void load_chunks(const gpu_thread *t, const ir_address *panels, ir_val chunk, chunk_words *rows)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    const gpu_layout *l = p->layout;
+    const bool once = knob_of(p, GPU_KNOB_SKELETON) == SKELETON_STREAM;
+    ir_val row = ir_immediate(b, IR_AND, once ? t->block_row : t->team_row, PANEL_ROWS - 1);
+    row = ir_binary(b, IR_ADD, row, lane_part(t, &p->unit->weights, AT_ROW));
+    const ir_val string = ir_element(b, chunk, row, gpu_int(b, SLAB_CHUNKS));
+    for (int i = 0; i < p->thread_rows; i++) {
+        const ir_address slab = panels[thread_row(p, i) / PANEL_ROWS];
+        const int past = thread_row(p, i) % PANEL_ROWS, strings = SLAB_CHUNKS * PANEL_ROWS;
+        const string_place own = {slab, l->own_bytes, strings, string, SLAB_CHUNKS * past, once};
+        const string_place shared = {ir_past(slab, (int64_t)strings * l->own_bytes),
+                                     l->shared_bytes, PANEL_ROWS, row, past};
+        load_string(b, &shared, rows[i].word + load_string(b, &own, rows[i].word));
+    }
+}
+
+static void add_product(ir_builder *b, ir_val sum, ir_val x, ir_val y)
+{
+    ir_set(b, sum, gpu_apply3(b, GPU_FMA, x, y, ir_get(b, sum)));
+}
+
+static void add_integer_chunk(chunk_decoder *d, const ir_val *record, ir_val sum)
+{
+    ir_builder *b = d->b;
+    const gpu_plan *p = d->plan;
+    const int steps = p->layout->group / STEP;
+    ir_val total = {0};
+    for (int group = 0; group < STEPS / steps; group++) {
+        ir_val dot = gpu_value_centre(p->layout) ? ir_as(b, IR_I32, record[p->starts_at + group])
+                                                 : gpu_int(b, 0);
+        for (int step = group * steps; step < (group + 1) * steps; step++)
+            dot = gpu_apply3(b, GPU_DOT4, chunk_step(d, step), record[step], dot);
+        dot = gpu_apply1(b, GPU_TO_FLOAT, dot);
+        total = group ? gpu_apply3(b, GPU_FMA, dot, d->scale[group], total)
+                      : ir_binary(b, IR_MUL, dot, d->scale[group]);
+        if (d->offset[group].id)
+            add_product(b, sum, d->offset[group], ir_as(b, IR_F32, record[p->sums_at + group]));
+    }
+    add_product(b, sum, total, ir_as(b, IR_F32, record[p->scale_at]));
+}
+
+static string_place record_string(const gpu_plan *p, ir_val records, int token, ir_val chunk)
+{
+    return (string_place){ir_at(records, (int64_t)token * p->token_bytes), 4 * p->record_words,
+                          SLAB_CHUNKS, chunk};
+}
+
+static void multiply_integers(gpu_thread *t, chunk_decoder *rows, ir_val records, ir_val slab)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    for (int token = 0; token < p->token_tiles; token++) {
+        ir_val record[CHUNK];
+        if (records.id) {
+            const string_place s = record_string(p, records, token, rows->chunk);
+            load_string(b, &s, record);
+        } else {
+            const ir_val last = ir_immediate(b, IR_SUB, gpu_count(b, ARG_TOKENS), 1);
+            const ir_val wanted = ir_immediate(b, IR_ADD, t->block_token, token);
+            prepare_in_team(b, p, ir_min(b, wanted, last), slab, record);
+        }
+        for (int row = 0; row < p->thread_rows; row++)
+            add_integer_chunk(&rows[row], record, t->sums[row * p->token_tiles + token]);
+    }
+}
+
+static void multiply_floats(gpu_thread *t, chunk_decoder *rows, ir_val records)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    for (int first = 0; first < CHUNK; first += STEP) {
+        ir_val weights[MAX_THREAD_ROWS][STEP];
+        for (int i = 0; i < p->thread_rows * STEP; i++)
+            weights[i / STEP][i % STEP] = chunk_weight(&rows[i / STEP], first + i % STEP);
+        for (int token = 0; token < p->token_tiles; token++) {
+            const string_place s = record_string(p, records, token, rows->chunk);
+            const ir_val four = ir_load(b, (ir_type){IR_U32, STEP}, string_part(b, &s, 4 * first));
+            for (int i = 0; i < STEP; i++) {
+                const ir_val value = ir_as(b, IR_F32, ir_lane(b, four, i));
+                for (int row = 0; row < p->thread_rows; row++)
+                    add_product(b, t->sums[row * p->token_tiles + token], weights[row][i], value);
+            }
+        }
+    }
+}
+
+/* The place of a word of an operand, in the nth instruction of a chunk. */
+static int word_place(const gpu_plan *p, const fragment *operand, int step, int word)
+{
+    return slab_place(p, place_of(operand->word, word)) +
+           step * UNIT_PAIRS / p->chunk_lanes * AT_PAIR;
+}
+
+void weight_fragment(const gpu_plan *p, chunk_decoder *rows, int tile, int step, ir_val *words)
+{
+    for (int i = 0; i < p->unit->weights.words; i++) {
+        const int place = word_place(p, &p->unit->weights, step, i);
+        const int row = tile * p->thread_rows / p->row_tiles + (place % AT_TOKEN > 0);
+        words[i] = chunk_pair(&rows[row], place / AT_PAIR);
+    }
+}
+
+/* The lane's first word for a pass. */
+static ir_val lane_records(const gpu_thread *t, ir_val records, ir_val pass)
+{
+    const gpu_plan *p = t->plan;
+    int offsets[LANE_BITS];
+    for (int i = 0; i < LANE_BITS; i++)
+        offsets[i] = record_offset(p, slab_place(p, p->unit->activations.lane[i]));
+    const ir_val lane = gpu_spread(t->b, t->lane, offsets, LANE_BITS);
+    const int stride = record_offset(p, p->chunk_lanes * CHUNK_PAIRS * AT_PAIR);
+    return ir_binary(t->b, IR_ADD, records, ir_element(t->b, lane, pass, gpu_int(t->b, stride)));
+}
+
+/* Sixteen bytes of activations, which may serve more than one instruction. */
+typedef struct {
+    int offset;
+    ir_val words;
+} record_piece;
+
+static void activation_fragment(const gpu_thread *t, ir_val records, int tile, int step,
+                                record_piece *last, ir_val *words)
+{
+    const gpu_plan *p = t->plan;
+    for (int i = 0; i < p->unit->activations.words; i++) {
+        const int offset = tile * p->unit->tokens * p->token_bytes +
+                           record_offset(p, word_place(p, &p->unit->activations, step, i));
+        if (!last->words.id || last->offset != (offset & -16))
+            *last = (record_piece){
+                offset & -16, ir_load(t->b, (ir_type){IR_U32, 4}, ir_at(records, offset & -16))};
+        words[i] = ir_lane(t->b, last->words, offset / 4 % 4);
+    }
+}
+
+static void multiply_matrices(gpu_thread *t, chunk_decoder *rows, ir_val records)
+{
+    enum { MOST = 1 << WORD_BITS };
+    const gpu_plan *p = t->plan;
+    const size_t sums = (size_t)p->unit->sums.words, words = (size_t)p->unit->weights.words;
+    record_piece pieces[GPU_MAX_SUMS] = {0};
+    for (int step = 0; step < CHUNK_PAIRS * p->chunk_lanes / UNIT_PAIRS; step++) {
+        ir_val weights[MAX_THREAD_ROWS][MOST], operands[3 * MOST];
+        for (int row = 0; row < p->row_tiles; row++)
+            weight_fragment(p, rows, row, step, weights[row]);
+        for (int token = 0; token < p->token_tiles; token++) {
+            activation_fragment(t, records, token, step, &pieces[token], operands + sums + words);
+            for (int row = 0; row < p->row_tiles; row++) {
+                memcpy(operands, t->sums + (size_t)(row * p->token_tiles + token) * sums,
+                       sums * sizeof *operands);
+                memcpy(operands + sums, weights[row], words * sizeof *operands);
+                gpu_call(t->b, p->bfloat ? GPU_MATRIX_BF16 : GPU_MATRIX_F16, operands,
+                         (int)(sums + words) + p->unit->activations.words);
+            }
+        }
+    }
+}
+
+void gpu_multiply_chunks(gpu_thread *t, const chunk_words *rows, ir_val pass, ir_val records,
+                         ir_val slab)
+{
+    const gpu_plan *p = t->plan;
+    const ir_val chunk = thread_chunk(t, pass);
+    chunk_decoder decoders[MAX_THREAD_ROWS] = {0};
+    for (int i = 0; i < p->thread_rows; i++)
+        decoder_start(&decoders[i], t->b, p, &rows[i], chunk);
+    if (p->activations == GPU_INT8)
+        multiply_integers(t, decoders, records, slab);
+    else if (p->activations == GPU_FLOAT32)
+        multiply_floats(t, decoders, records);
+    else
+        multiply_matrices(t, decoders, lane_records(t, records, pass));
+}
+
+int sum_place(const gpu_plan *p, int index)
+{
+    const int tile = index / p->unit->sums.words;
+    return place_of(p->unit->sums.word, index % p->unit->sums.words) +
+           tile / p->token_tiles * p->unit->rows * AT_ROW +
+           tile % p->token_tiles * p->unit->tokens * AT_TOKEN;
+}
+
+ir_val share_outputs(ir_builder *b, ir_val share, ir_val token)
+{
+    const ir_val scratch = ir_arg(b, IR_PTR, GPU_SCRATCH);
+    const ir_val shares = ir_binary(b, IR_ADD, scratch, ir_arg(b, IR_I64, ARG_SHARES));
+    const ir_val line = ir_element(b, token, share, gpu_count(b, ARG_TOKENS));
+    return gpu_far(b, shares, line, ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_ROWS), 4));
+}
+
+ir_val token_outputs(ir_builder *b, ir_val token)
+{
+    const ir_val output = ir_arg(b, IR_PTR, GPU_OUTPUT);
+    return gpu_far(b, output, token, ir_arg(b, IR_I64, ARG_OUTPUT_STRIDE));
+}
+
+void gpu_store_outputs(const gpu_thread *t, ir_val token, ir_val row, const ir_val *values,
+                       const int *rows, int count)
+{
+    ir_builder *b = t->b;
+    token = ir_binary(b, IR_ADD, token, t->block_token);
+    row = ir_binary(b, IR_ADD, row, t->block_row);
+    ir_if_less(b, token, gpu_count(b, ARG_TOKENS));
+    const ir_val whole = token_outputs(b, token);
+    const ir_val share = share_outputs(b, gpu_apply0(b, GPU_BLOCK_Z), token);
+    const ir_val line = ir_choose(b, gpu_int(b, 1), gpu_count(b, ARG_SHARE_COUNT), share, whole);
+    const ir_val first = ir_element(b, line, row, gpu_int(b, 4));
+    const ir_val left = ir_binary(b, IR_SUB, gpu_count(b, ARG_ROWS), row);
+    ir_val scale = {0};
+    if (t->plan->activations == GPU_HALF && !t->plan->bfloat) {
+        const ir_val at = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
+        scale = ir_load(b, ir_scalar(IR_F32), ir_at(at, 0));
+    }
+    for (int i = 0; i < count; i++) {
+        ir_if_less(b, gpu_int(b, rows[i]), left);
+        ir_store(b, ir_at(first, 4 * (int64_t)rows[i]), ir_combine(b, IR_MUL, values[i], scale));
+        ir_end(b);
+    }
+    ir_end(b);
+}
+
+void gpu_store_sums(const gpu_thread *t)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    const ir_val row = ir_binary(b, IR_ADD, t->team_row, lane_part(t, &p->unit->sums, AT_ROW));
+    const ir_val first =
+        ir_binary(b, IR_ADD, t->team_token, lane_part(t, &p->unit->sums, AT_TOKEN));
+    for (int token = 0; token < p->tokens; token++) {
+        ir_val values[GPU_MAX_SUMS];
+        int rows[GPU_MAX_SUMS], count = 0;
+        for (int i = 0; i < p->sums; i++) {
+            if (sum_place(p, i) / AT_TOKEN == token) {
+                rows[count] = sum_place(p, i) % AT_TOKEN;
+                values[count++] = ir_get(b, t->sums[i]);
+            }
+        }
+        if (count)
+            gpu_store_outputs(t, ir_immediate(b, IR_ADD, first, token), row, values, rows, count);
+    }
+}

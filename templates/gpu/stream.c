@@ -1,0 +1,87 @@
+/* The skeleton for a few tokens. A block takes a few rows, and its teams take turns at their slabs.
+ * Weights go from memory straight to registers, a slab ahead of their use. */
+#include "templates/gpu/parts.h"
+
+static void load_slab(const gpu_thread *t, const ir_val *panels, ir_val slab, chunk_words *rows)
+{
+    ir_builder *b = t->b;
+    ir_address slabs[PANELS];
+    for (int i = 0; i * PANEL_ROWS < t->plan->rows; i++)
+        slabs[i] = ir_at(gpu_far(b, panels[i], slab, ir_index(b, t->plan->layout->slab_bytes)), 0);
+    load_chunks(t, slabs, thread_chunk(t, gpu_int(b, 0)), rows);
+}
+
+static void multiply_slabs(gpu_thread *t)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    const int teams = knob_of(p, GPU_KNOB_WAVES), words = chunk_word_count(p->layout);
+    ir_val panels[PANELS] = {0};
+    for (int i = 0; i * PANEL_ROWS < p->rows; i++)
+        panels[i] = block_panel(t, gpu_int(b, i));
+    chunk_words ahead[MAX_THREAD_ROWS], current[MAX_THREAD_ROWS], loaded[MAX_THREAD_ROWS];
+    const ir_val first = ir_binary(b, IR_ADD, t->first_slab, t->team);
+    load_slab(t, panels, ir_min(b, first, ir_immediate(b, IR_SUB, t->end_slab, 1)), loaded);
+    for (int i = 0; i < p->thread_rows * words; i++)
+        ahead[i / words].word[i % words] = ir_var(b, loaded[i / words].word[i % words]);
+    /* The first weights are on their way while the kernel before this one ends. */
+    gpu_apply0(b, GPU_ADMIT_NEXT);
+    gpu_apply0(b, GPU_AWAIT_INPUTS);
+
+    const ir_val slab = ir_for(b, first, t->end_slab, teams);
+    for (int i = 0; i < p->thread_rows * words; i++)
+        current[i / words].word[i % words] = ir_get(b, ahead[i / words].word[i % words]);
+    const ir_val next = ir_immediate(b, IR_ADD, slab, teams);
+    ir_if_less(b, next, t->end_slab);
+    load_slab(t, panels, next, loaded);
+    for (int i = 0; i < p->thread_rows * words; i++)
+        ir_set(b, ahead[i / words].word[i % words], loaded[i / words].word[i % words]);
+    ir_end(b);
+    ir_val records = {0};
+    if (knob_of(p, GPU_KNOB_PREPARE) == PREPARE_SEPARATE)
+        records = ir_element(b, slab_records(b, slab), t->block_token, gpu_int(b, p->token_bytes));
+    gpu_multiply_chunks(t, current, gpu_int(b, 0), records, slab);
+    ir_end(b);
+}
+
+/* Sums meet in shared memory, by team, token and row. With dot products, each chunk has its own. */
+static void add_teams(const gpu_thread *t, ir_val shared)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    const int outputs = p->rows * p->tokens, parts = p->team * p->sums / outputs;
+    const ir_val row = lane_part(t, &p->unit->sums, AT_ROW);
+    ir_val index = ir_element(b, row, lane_part(t, &p->unit->sums, AT_TOKEN), gpu_int(b, p->rows));
+    index = ir_element(b, index, t->team, gpu_int(b, outputs));
+    index = ir_element(b, ir_immediate(b, IR_AND, t->lane, parts - 1), index, gpu_int(b, parts));
+    const ir_val own = ir_element(b, shared, index, gpu_int(b, 4));
+    for (int i = 0; i < p->sums; i++) {
+        const int64_t output = sum_place(p, i) / AT_TOKEN * p->rows + sum_place(p, i) % AT_TOKEN;
+        ir_store(b, ir_at(own, 4 * output * parts), ir_get(b, t->sums[i]));
+    }
+    gpu_apply0(b, GPU_BARRIER);
+
+    const ir_val output = ir_for(b, t->index, gpu_int(b, outputs), p->threads);
+    const ir_val first = ir_element(b, shared, output, gpu_int(b, 4 * parts));
+    ir_val total = {0};
+    for (int64_t team = 0; team < knob_of(p, GPU_KNOB_WAVES); team++) {
+        const ir_val sums =
+            ir_load(b, (ir_type){IR_U32, parts}, ir_at(first, 4 * team * outputs * parts));
+        ir_val sum = {0};
+        for (int i = 0; i < parts; i++)
+            sum = ir_combine(b, IR_ADD, sum,
+                             ir_as(b, IR_F32, parts > 1 ? ir_lane(b, sums, i) : sums));
+        total = ir_combine(b, IR_ADD, total, sum);
+    }
+    const ir_val token = ir_immediate(b, IR_SHR, output, bits_in(p->rows));
+    gpu_store_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1), &total, (int[]){0},
+                      1);
+    ir_end(b);
+}
+
+void build_gpu_stream(gpu_thread *t)
+{
+    const ir_val shared = ir_stack(t->b, t->plan->shared_bytes);
+    multiply_slabs(t);
+    add_teams(t, shared);
+}

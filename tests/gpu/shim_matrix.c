@@ -1,0 +1,156 @@
+#include "tests/gpu/shim_matrix.h"
+
+#include <stddef.h>
+#include <string.h>
+
+enum { DEPTH = 16, MOST = 16 };
+
+typedef struct {
+    int row, col;
+} cell;
+
+/* Each function says where element i of a lane is. Elements of A and B are 16 bits wide. */
+typedef struct {
+    const char *target; /* the start of its name */
+    int lanes, a_elements, b_elements;
+    bool weights_are_b;
+    cell (*a)(int lane, int i), (*b)(int lane, int i), (*c)(int lane, int i);
+} instruction;
+
+/* PTX: mma.m16n8k16 */
+static cell mma_a(int lane, int i)
+{
+    return (cell){lane / 4 + i / 2 % 2 * 8, lane % 4 * 2 + i % 2 + i / 4 * 8};
+}
+
+static cell mma_b(int lane, int i)
+{
+    return (cell){lane % 4 * 2 + i % 2 + i / 2 * 8, lane / 4};
+}
+
+static cell mma_c(int lane, int i)
+{
+    return (cell){lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2};
+}
+
+/* CDNA: V_MFMA_F32_16X16X16. RDNA 4 has two such runs of the depth in a lane. */
+static cell mfma_a(int lane, int i)
+{
+    return (cell){lane % 16, lane / 16 * 4 + i % 4 + i / 4 * 8};
+}
+
+static cell mfma_b(int lane, int i)
+{
+    return (cell){mfma_a(lane, i).col, lane % 16};
+}
+
+static cell rdna4_c(int lane, int i)
+{
+    return (cell){lane / 16 * 8 + i, lane % 16};
+}
+
+/* RDNA 3: V_WMMA_F32_16X16X16, in waves of 32 */
+static cell rdna3_a(int lane, int i)
+{
+    return (cell){lane % 16, i};
+}
+
+static cell lane_is_column(int lane, int i)
+{
+    return (cell){i, lane % 16};
+}
+
+static cell rdna3_c(int lane, int i)
+{
+    return (cell){2 * i + lane / 16, lane % 16};
+}
+
+/* Intel: matrix_mad_k16, in sub-groups of 8 */
+static cell dpas_a(int lane, int i)
+{
+    return (cell){i / 2, 2 * lane + i % 2};
+}
+
+static const instruction instructions[] = {
+    {"sm_", 32, 8, 4, false, mma_a, mma_b, mma_c},
+    {"gfx9", 64, 4, 4, false, mfma_a, mfma_b, mfma_b},
+    {"gfx11", 32, 16, 16, false, rdna3_a, lane_is_column, rdna3_c},
+    {"gfx12", 32, 8, 8, false, mfma_a, mfma_b, rdna4_c},
+    {"dg2", 8, 16, 16, true, dpas_a, lane_is_column, lane_is_column},
+};
+
+typedef struct {
+    float at[MOST][MOST];
+    bool known[MOST][MOST];
+} matrix;
+
+static bool gather(const shim_operands *const *lanes, int lane_count, int first, int elements,
+                   cell (*place)(int lane, int i), matrix *m)
+{
+    bool agree = true;
+    for (int lane = 0; lane < lane_count; lane++) {
+        for (int i = 0; i < elements; i++) {
+            const cell c = place(lane, i);
+            const float value =
+                lanes[lane]->widen(lanes[lane]->words[(first + i) / 2] >> i % 2 * 16);
+            agree &= !m->known[c.row][c.col] ||
+                     !(m->at[c.row][c.col] < value || m->at[c.row][c.col] > value);
+            m->known[c.row][c.col] = true;
+            m->at[c.row][c.col] = value;
+        }
+    }
+    return agree;
+}
+
+static void accumulate(const instruction *in, const shim_operands *const *lanes, int first,
+                       int count, const matrix *a, const matrix *b)
+{
+    for (int lane = 0; lane < in->lanes; lane++) {
+        for (int i = 0; i < count; i++) {
+            const cell c = in->c(lane, i);
+            float sum = 0;
+            for (int k = 0; k < DEPTH; k++)
+                sum += a->at[c.row][k] * b->at[k][c.col];
+            *lanes[lane]->sums[first + i] += sum;
+        }
+    }
+}
+
+/* wgmma: a wave's A and D are those of mma, with D repeated for each 8 columns. B is made of core
+ * matrices of 8 columns by 8 of the depth, at the distances that the printer's descriptor gives. */
+static void multiply_warpgroup(const shim_operands *const *lanes)
+{
+    enum { STEPS = 8, ALONG_DEPTH = 128, ALONG_COLUMNS = 2048 };
+    for (int step = 0; step < STEPS; step++) {
+        matrix a = {0}, b = {0};
+        gather(lanes, 32, 8 * step, 8, mma_a, &a);
+        for (int first = 0; first < lanes[0]->count; first += 4) {
+            for (int i = 0; i < 8 * DEPTH; i++) {
+                const int k = i / 8, col = i % 8;
+                const int offset = first / 4 * ALONG_COLUMNS + (2 * step + k / 8) * ALONG_DEPTH +
+                                   16 * col + k % 8 * 2;
+                uint16_t half;
+                memcpy(&half, lanes[0]->activations + offset, sizeof half);
+                b.at[k][col] = lanes[0]->widen(half);
+            }
+            accumulate(instructions, lanes, first, 4, &a, &b);
+        }
+    }
+}
+
+bool shim_multiply(const char *target, const shim_operands *const *lanes)
+{
+    if (lanes[0]->activations) {
+        multiply_warpgroup(lanes);
+        return true;
+    }
+    const instruction *in = instructions;
+    while (strncmp(target, in->target, strlen(in->target)) != 0)
+        in++;
+    matrix a = {0}, b = {0};
+    if (!gather(lanes, in->lanes, in->weights_are_b * in->b_elements, in->a_elements, in->a, &a) ||
+        !gather(lanes, in->lanes, !in->weights_are_b * in->a_elements, in->b_elements, in->b, &b))
+        return false;
+    accumulate(in, lanes, 0, lanes[0]->count, &a, &b);
+    return true;
+}

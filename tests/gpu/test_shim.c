@@ -1,0 +1,327 @@
+/* The printed kernels, run on the host and compared with the reference. */
+#include <math.h>
+
+#include "templates/gpu/pack.h"
+#include "tests/gpu/cases.h"
+#include "tests/gpu/shim.h"
+
+enum { POISON = 0xff };
+
+static shim_module *load(char *source, const gpu_target *target)
+{
+    shim_module *module = shim_load(source, target);
+    EXPECT(module, "gcc refused a kernel for %s", target->name);
+    free(source);
+    return module;
+}
+
+static guarded_buffer poisoned(int64_t size)
+{
+    guarded_buffer buffer;
+    EXPECT_OK(guarded_allocate(&buffer, (size_t)(ceil_div(size, 16) * 16)));
+    memset(buffer.bytes, POISON, (size_t)size);
+    return buffer;
+}
+
+/* One for each layout, kept until the tests end. */
+static shim_module *packers[64];
+
+static void move_rows(const gpu_layout *layout, bool packing, const test_matrix *m, void *file,
+                      void *panels)
+{
+    shim_module **packer = &packers[layout - case_layout(0)];
+    if (!*packer)
+        *packer = load(packer_source(layout, gpu_targets[0]), gpu_targets[0]);
+    const gpu_launch launch = gpu_pack_launch(layout, packing, m->rows, m->cols);
+    const char *fault = shim_run(*packer, &launch, (void *[GPU_BUFFERS]){file, panels}, packing);
+    EXPECT(!fault, "%s: %s", m->format->name, fault);
+}
+
+static guarded_buffer pack(const gpu_layout *layout, const test_matrix *m)
+{
+    guarded_buffer file, panels = poisoned(gpu_packed_bytes(layout, m->rows, m->cols));
+    EXPECT_OK(guarded_allocate(&file, m->size));
+    move_rows(layout, true, m, memcpy(file.bytes, m->bytes, m->size), panels.bytes);
+    buffer_release(&file.pages);
+    return panels;
+}
+
+/* About that many, in whole blocks of the format. */
+static int64_t whole_blocks(const gpu_layout *layout, int64_t cols)
+{
+    return ceil_div(cols, layout->traits.format->elements) * layout->traits.format->elements;
+}
+
+/* Of the bytes that stand for the same ternary digits, unpacking gives the one that quantizers
+ * write. */
+static void make_canonical(const test_matrix *m)
+{
+    const weight_format *f = m->format;
+    for (uint8_t *block = m->bytes; block < m->bytes + m->size; block += f->bytes) {
+        for (const format_field *field = f->fields; field < f->fields + f->field_count; field++) {
+            int numbers[FORMAT_MAX_BYTES] = {0};
+            const digit_origin *digits = field->ternary ? f->digits + field->first : NULL;
+            for (int i = 0; digits && i < field->count; i++)
+                numbers[digits[i].byte] += random_between(0, 2) * (int)pow(3, 4 - digits[i].place);
+            for (int i = 0; digits && i < field->count; i++)
+                block[digits[i].byte] =
+                    (uint8_t)ceil_div(256 * (int64_t)numbers[digits[i].byte], 243);
+        }
+    }
+}
+
+static void unpacking_undoes_packing(void **state)
+{
+    for (int i = 0; case_layout(i); i++) {
+        const gpu_layout *layout = case_layout(i);
+        const test_matrix m = matrix_make(layout->traits.format, random_between(1, 40),
+                                          whole_blocks(layout, random_between(1, 500)));
+        make_canonical(&m);
+        guarded_buffer panels = pack(layout, &m), file;
+        EXPECT_OK(guarded_allocate(&file, m.size));
+        move_rows(layout, false, &m, memset(file.bytes, POISON, m.size), panels.bytes);
+        EXPECT(memcmp(file.bytes, m.bytes, m.size) == 0, "%s does not come back", m.format->name);
+        buffer_release(&file.pages);
+        buffer_release(&panels.pages);
+        matrix_free(&m);
+    }
+}
+
+/* Returns NULL, or what a kernel did wrong. */
+static const char *run_in_shim(const gpu_case *c, const shim_module *module, void *panels,
+                               const test_product *p, bool reversed)
+{
+    const gpu_plan plan = gpu_make_plan(c->problem.layout, c->problem.target, &c->knobs);
+    const gpu_call_sizes sizes = {p->matrix->rows, p->matrix->cols,  p->tokens,
+                                  p->input_stride, p->output_stride, reversed ? 1 : 6};
+    guarded_buffer scratch = poisoned(gpu_scratch_bytes(&plan, &sizes));
+    gpu_launch launches[GPU_MAX_LAUNCHES];
+    const int count = gpu_matmul_launches(&plan, &sizes, launches);
+    memset(p->output, POISON, 4 * (size_t)((p->tokens - 1) * p->output_stride + sizes.rows));
+    void *const buffers[] = {panels, p->input, p->output, scratch.bytes};
+    const char *fault = NULL;
+    for (int i = 0; i < count && !fault; i++)
+        fault = shim_run(module, &launches[i], buffers, reversed);
+    buffer_release(&scratch.pages);
+    return fault;
+}
+
+static void multiply_in_shim(const gpu_case *c, const shim_module *module, void *panels,
+                             const test_product *p, bool reversed)
+{
+    const char *fault = run_in_shim(c, module, panels, p, reversed);
+    EXPECT(!fault, "%s: %s", c->name, fault);
+}
+
+static void expect_each_output(const gpu_case *c, const test_product *p, double tolerance)
+{
+    const test_matrix *m = p->matrix;
+    double *expected = allocate(2 * m->rows, sizeof(double)), *magnitudes = expected + m->rows;
+    for (int64_t token = 0; token < p->tokens; token++) {
+        const float *output = p->output + token * p->output_stride;
+        reference_matmul(m->values, m->rows, m->cols, p->input + token * p->input_stride, expected,
+                         magnitudes);
+        for (int64_t row = 0; row < m->rows; row++)
+            EXPECT(fabs((double)output[row] - expected[row]) <= tolerance * magnitudes[row],
+                   "%s: %g for %g at row %d of %d, token %d of %d, depth %d", c->name,
+                   (double)output[row], expected[row], (int)row, (int)m->rows, (int)token,
+                   (int)p->tokens, (int)m->cols);
+        for (int64_t row = m->rows; row < p->output_stride && token + 1 < p->tokens; row++)
+            EXPECT(isnan(output[row]), "%s wrote between tokens", c->name);
+    }
+    free(expected);
+    EXPECT(product_error(p) <= tolerance, "%s has an error of %g", c->name, product_error(p));
+}
+
+/* More than one block each way, a ragged edge, and a depth that goes round the ring of stages.
+ * One order splits the depth, if the knobs allow it, and the other does not. */
+static void expect_right(const gpu_case *c)
+{
+    const gpu_plan plan = gpu_make_plan(c->problem.layout, c->problem.target, &c->knobs);
+    const bool stream = c->knobs.value[GPU_KNOB_SKELETON] == SKELETON_STREAM;
+    const int slabs = stream ? 2 * c->knobs.value[GPU_KNOB_WAVES] : plan.stages + 3;
+    const bool wide = plan.rows * plan.tokens < 2048 || random_between(0, 1);
+    const bool tall = plan.rows * plan.tokens < 2048 || !wide;
+    const test_matrix m =
+        matrix_make(plan.layout->traits.format, plan.rows + (tall ? 1 : -1) * random_between(1, 7),
+                    whole_blocks(plan.layout, slabs * SLAB + random_between(1, SLAB)));
+    guarded_buffer panels = pack(plan.layout, &m);
+    shim_module *module = load(matmul_source(c), plan.target);
+    const int tokens = plan.tokens + (wide ? random_between(1, 3) : 0);
+    test_product p = product_make(&m, INPUT_EXACT, tokens, 3);
+    for (int reversed = 0; reversed < 2; reversed++) {
+        multiply_in_shim(c, module, panels.bytes, &p, reversed);
+        expect_each_output(c, &p, plan.tolerance);
+    }
+    product_free(&p);
+    shim_unload(module);
+    buffer_release(&panels.pages);
+    matrix_free(&m);
+}
+
+static const gpu_target *random_target(void)
+{
+    int count = 0;
+    while (gpu_targets[count])
+        count++;
+    return gpu_targets[random_between(0, count - 1)];
+}
+
+static void every_format_decodes(void **state)
+{
+    static const char *const forms[] = {"activations=int8 rows=8 tokens=1 waves=2",
+                                        "activations=half rows=16 tokens=8 waves=2",
+                                        "activations=float32 rows=8 tokens=1 waves=2"};
+    for (int i = 0; case_layout(i); i++) {
+        const int first = random_between(0, COUNT(forms) - 1);
+        gpu_case c;
+        for (int form = 0, done = 0; form < COUNT(forms) && (!done || full_run()); form++) {
+            if (random_case(case_layout(i), gpu_targets[0], forms[(first + form) % COUNT(forms)],
+                            &c)) {
+                expect_right(&c);
+                done++;
+            }
+        }
+    }
+}
+
+/* Draws formats until one suits. */
+static bool family_case(const gpu_target *target, const char *family, gpu_case *c)
+{
+    if (!random_case(layout_named("q4_K"), target, family, c))
+        return false;
+    while (!random_case(case_layout(random_between(0, layout_count() - 1)), target, family, c))
+        ;
+    return true;
+}
+
+static void every_family_is_right(void **state)
+{
+    for (const char *const *family = families; *family; family++) {
+        for (int round = 0; round < (full_run() ? 4 : 1); round++) {
+            gpu_case c;
+            while (!family_case(random_target(), *family, &c))
+                ;
+            expect_right(&c);
+        }
+    }
+}
+
+static void every_matrix_unit_is_right(void **state)
+{
+    for (const gpu_target *const *target = gpu_targets; *target; target++) {
+        if (target > gpu_targets && target[0]->unit == target[-1]->unit && !full_run())
+            continue;
+        gpu_case c;
+        const char *family = full_run() ? "activations=half" : "activations=half rows=64 tokens=32";
+        assert_int_equal(family_case(*target, family, &c), (*target)->unit != NULL);
+        if ((*target)->unit)
+            expect_right(&c);
+    }
+}
+
+/* The error of rounding activations to 8 bits in blocks of 32, the finest that any format's model
+ * has. */
+static double model_error(const test_product *p)
+{
+    const test_matrix *m = p->matrix;
+    float *rounded = allocate(m->cols, sizeof(float));
+    double *sums = allocate(2 * m->rows, sizeof(double));
+    for (int64_t token = 0; token < p->tokens; token++) {
+        reference_round(p->input + token * p->input_stride, m->cols, CHUNK, rounded);
+        reference_matmul(m->values, m->rows, m->cols, rounded, sums, sums + m->rows);
+        for (int64_t row = 0; row < m->rows; row++)
+            p->output[token * p->output_stride + row] = (float)sums[row];
+    }
+    free(rounded);
+    free(sums);
+    return product_error(p);
+}
+
+/* Tokens far outside float16's range must neither saturate nor vanish, and a NaN stays in its own.
+ */
+static void rounding_is_inside_the_limit(void **state)
+{
+    static const char *const cases[][2] = {
+        {"q4_K", "activations=int8 prepare=inline rows=16 tokens=2 waves=2"},
+        {"q5_0", "activations=int8 prepare=separate rows=16 tokens=2 waves=2"},
+        {"q4_K", "activations=half rows=16 tokens=8 waves=2"},
+        {"groups8", "activations=half rows=16 tokens=8 waves=2"},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        gpu_case c;
+        assert_true(random_case(layout_named(cases[i][0]), gpu_targets[0], cases[i][1], &c));
+        const test_matrix m = matrix_make(c.problem.layout->traits.format, 32, 1024);
+        guarded_buffer panels = pack(c.problem.layout, &m);
+        shim_module *module = load(matmul_source(&c), gpu_targets[0]);
+        for (int exponent = -60; exponent <= 60; exponent += 60) {
+            test_product p = product_make(&m, exponent ? INPUT_ORDINARY : INPUT_OUTLIERS, 4, 0);
+            for (int64_t k = 0; k < p.tokens * m.cols; k++)
+                p.input[k] = ldexpf(p.input[k], exponent);
+            const double limit = 1.1 * model_error(&p);
+            multiply_in_shim(&c, module, panels.bytes, &p, false);
+            EXPECT(product_error(&p) <= limit, "%s: %g over %g", c.name, product_error(&p), limit);
+            p.input[m.cols + 77] = NAN;
+            multiply_in_shim(&c, module, panels.bytes, &p, false);
+            for (int64_t k = 0; k < p.tokens * m.rows; k++)
+                assert_int_equal(!!isnan(p.output[k]), k / m.rows == 1);
+            product_free(&p);
+        }
+        shim_unload(module);
+        buffer_release(&panels.pages);
+        matrix_free(&m);
+    }
+}
+
+/* The shim is only worth its verdicts if it can fail. */
+static void the_shim_shows_missing_waits(void **state)
+{
+    static const char *const cases[][2] = {
+        {"    BARRIER();", "skeleton=tile copy=registers rows=64 waves=2"},
+        {"    COPY_WAIT(", "skeleton=tile copy=async rows=64 waves=2"},
+        {"            GATE_WAIT(", "skeleton=warpgroup rows=128"},
+    };
+    const test_matrix m = matrix_make(layout_named("bf16")->traits.format, 128, 1024);
+    guarded_buffer panels = pack(layout_named("bf16"), &m);
+    for (int i = 0; i < COUNT(cases); i++) {
+        char fixed[KNOBS_TEXT];
+        snprintf(fixed, sizeof fixed, "%s activations=half tokens=8 split=0", cases[i][1]);
+        gpu_case c;
+        assert_true(random_case(layout_named("bf16"), gpu_target_find("sm_90a"), fixed, &c));
+        char *source = matmul_source(&c);
+        for (char *line; (line = strstr(source, cases[i][0]));)
+            memset(line, ' ', strcspn(line, "\n"));
+        shim_module *module = load(source, c.problem.target);
+        test_product p = product_make(&m, INPUT_ORDINARY, 8, 0);
+        bool shown = false;
+        for (int reversed = 0; reversed < 2; reversed++)
+            shown |=
+                run_in_shim(&c, module, panels.bytes, &p, reversed) || !(product_error(&p) < 0.01);
+        EXPECT(shown, "%s passes without %s", c.name, cases[i][0]);
+        product_free(&p);
+        shim_unload(module);
+    }
+    buffer_release(&panels.pages);
+    matrix_free(&m);
+}
+
+static int end(void **state)
+{
+    for (int i = 0; i < COUNT(packers); i++)
+        if (packers[i])
+            shim_unload(packers[i]);
+    return cases_end(state);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(unpacking_undoes_packing),
+        cmocka_unit_test(every_format_decodes),
+        cmocka_unit_test(every_family_is_right),
+        cmocka_unit_test(every_matrix_unit_is_right),
+        cmocka_unit_test(rounding_is_inside_the_limit),
+        cmocka_unit_test(the_shim_shows_missing_waits),
+    };
+    return cmocka_run_group_tests(tests, support_start, end);
+}
