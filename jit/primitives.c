@@ -393,6 +393,7 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_STORE_I16] = {"store_i16", MEMORY_WRITE, 2, IR_I32, 1, {IR_I32}, store_i16},
     [PRIM_STORE_F16] = {"store_f16", MEMORY_WRITE, 2, IR_I32, 1, {IR_F32}, store_f16},
     [PRIM_PREFETCH] = {"prefetch", MEMORY_HINT, 0, IR_I32, 0, {0}, prefetch},
+    [PRIM_PREFETCH_FAR] = {"prefetch_far", MEMORY_HINT, 0, IR_I32, 0, {0}, prefetch},
     [PRIM_FMA] = {"fma", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_F32, IR_F32}, multiply_add},
     [PRIM_TO_FLOAT] = {"to_float", MEMORY_NONE, 0, IR_F32, 1, {IR_I32}, to_float},
     [PRIM_ROUND] = {"round", MEMORY_NONE, 0, IR_I32, 1, {IR_F32}, round_to_int},

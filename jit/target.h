@@ -7,36 +7,37 @@
 /* Operations on whole vectors that C's operators cannot say. primitives.c defines each one.
  * Their inputs are x, y and z. A lane has 32 bits unless it is said otherwise. */
 typedef enum {
-    PRIM_BROADCAST,  /* the 32 bits at an address, in every lane */
-    PRIM_LOAD_U8,    /* one byte for each lane, zero-extended */
-    PRIM_LOAD_U16,   /* two bytes for each lane, zero-extended */
-    PRIM_LOAD_F16,   /* one float16 for each float lane */
-    PRIM_GATHER,     /* for each lane, the 32 bits that lie 4 * x bytes past an address */
-    PRIM_STORE_I8,   /* each lane as a byte; the values must fit */
-    PRIM_STORE_I16,  /* each lane as two bytes; the values must fit */
-    PRIM_STORE_F16,  /* each float lane as the nearest float16, ties to even */
-    PRIM_PREFETCH,   /* a hint; the address need not be mapped */
-    PRIM_FMA,        /* x * y + z, fused or not */
-    PRIM_TO_FLOAT,   /* int32 to float */
-    PRIM_ROUND,      /* float to the nearest int32, ties to even, for magnitudes below 2^22 */
-    PRIM_SQRT,       /* of zero or a normal float, to within 2 units in the last place */
-    PRIM_MAX,        /* of int32 lanes that are not negative */
-    PRIM_FMAX,       /* of floats; with a NaN, either operand or a NaN */
-    PRIM_FMIN,       /* likewise */
-    PRIM_MAX_LANES,  /* the largest int32 lane, none negative, in every lane */
-    PRIM_SUM_LANES,  /* the wrapping sum of the int32 lanes, in every lane */
-    PRIM_FMAX_LANES, /* the largest float lane, in every lane */
-    PRIM_FSUM_LANES, /* the sum of the float lanes, in every lane */
-    PRIM_SWAP_PAIRS, /* lanes 1, 0, 3, 2, ... */
-    PRIM_EVENS,      /* the even lanes of x, then those of y */
-    PRIM_ODDS,       /* the odd ones */
-    PRIM_PERMUTE,    /* lane y of x, modulo the lanes */
-    PRIM_DOT2_U8,    /* uint8 times int8, neighbours added as int16; the sums must fit */
-    PRIM_DOT2_I16,   /* int16 times int16, neighbours added as int32 */
-    PRIM_DOT2_ADD,   /* x + that of y and z */
-    PRIM_DOT2_BF16,  /* x + each lane's two bfloat16 y times z; subnormals may be flushed */
-    PRIM_DOT4,       /* x + each lane's four uint8 y times int8 z, wrapping */
-    PRIM_DOT4_I8,    /* the same with int8 y; z is never -128 */
+    PRIM_BROADCAST,    /* the 32 bits at an address, in every lane */
+    PRIM_LOAD_U8,      /* one byte for each lane, zero-extended */
+    PRIM_LOAD_U16,     /* two bytes for each lane, zero-extended */
+    PRIM_LOAD_F16,     /* one float16 for each float lane */
+    PRIM_GATHER,       /* for each lane, the 32 bits that lie 4 * x bytes past an address */
+    PRIM_STORE_I8,     /* each lane as a byte; the values must fit */
+    PRIM_STORE_I16,    /* each lane as two bytes; the values must fit */
+    PRIM_STORE_F16,    /* each float lane as the nearest float16, ties to even */
+    PRIM_PREFETCH,     /* a hint; the address need not be mapped */
+    PRIM_PREFETCH_FAR, /* the same, for the second cache level only */
+    PRIM_FMA,          /* x * y + z, fused or not */
+    PRIM_TO_FLOAT,     /* int32 to float */
+    PRIM_ROUND,        /* float to the nearest int32, ties to even, for magnitudes below 2^22 */
+    PRIM_SQRT,         /* of zero or a normal float, to within 2 units in the last place */
+    PRIM_MAX,          /* of int32 lanes that are not negative */
+    PRIM_FMAX,         /* of floats; with a NaN, either operand or a NaN */
+    PRIM_FMIN,         /* likewise */
+    PRIM_MAX_LANES,    /* the largest int32 lane, none negative, in every lane */
+    PRIM_SUM_LANES,    /* the wrapping sum of the int32 lanes, in every lane */
+    PRIM_FMAX_LANES,   /* the largest float lane, in every lane */
+    PRIM_FSUM_LANES,   /* the sum of the float lanes, in every lane */
+    PRIM_SWAP_PAIRS,   /* lanes 1, 0, 3, 2, ... */
+    PRIM_EVENS,        /* the even lanes of x, then those of y */
+    PRIM_ODDS,         /* the odd ones */
+    PRIM_PERMUTE,      /* lane y of x, modulo the lanes */
+    PRIM_DOT2_U8,      /* uint8 times int8, neighbours added as int16; the sums must fit */
+    PRIM_DOT2_I16,     /* int16 times int16, neighbours added as int32 */
+    PRIM_DOT2_ADD,     /* x + that of y and z */
+    PRIM_DOT2_BF16,    /* x + each lane's two bfloat16 y times z; subnormals may be flushed */
+    PRIM_DOT4,         /* x + each lane's four uint8 y times int8 z, wrapping */
+    PRIM_DOT4_I8,      /* the same with int8 y; z is never -128 */
     /* In each 16 bytes, y and z are two runs of 8 int8. x + their dot products, in the order y0 z0,
      * y0 z1, y1 z0, y1 z1. z is never -128. */
     PRIM_DOT8_2X2,

@@ -21,6 +21,7 @@ const jit_target target_neon = {
             [PRIM_STORE_I16] = {"xtn %1.4h, %2.4s\nstr %d1, %0", {"w"}, 1},
             [PRIM_STORE_F16] = {"fcvtn %1.4h, %2.4s\nstr %d1, %0", {"w"}, 1},
             [PRIM_PREFETCH] = {"prfm pldl1keep, %0"},
+            [PRIM_PREFETCH_FAR] = {"prfm pldl2keep, %0"},
             [PRIM_FMA] = {"fmla %0.4s, %1.4s, %2.4s",
                           {"w", "w", "0"},
                           .by_element = "fmla %0.4s, %1.4s, %2.s[0]"},

@@ -22,8 +22,9 @@
     [PRIM_BROADCAST] = {"vbroadcastss %1, %0"}, [PRIM_LOAD_U8] = {"vpmovzxbd %1, %0"},             \
     [PRIM_LOAD_U16] = {"vpmovzxwd %1, %0"}, [PRIM_LOAD_F16] = {"vcvtph2ps %1, %0"},                \
     [PRIM_STORE_F16] = {"vcvtps2ph $0, %1, %0", {r}}, [PRIM_PREFETCH] = {"prefetcht0 %0"},         \
-    [PRIM_TO_FLOAT] = {"vcvtdq2ps %1, %0", {r "m"}}, [PRIM_ROUND] = {"vcvtps2dq %1, %0", {r "m"}}, \
-    [PRIM_SQRT] = {"vsqrtps %1, %0", {r "m"}}, [PRIM_MAX] = {"vpmaxsd %2, %1, %0", {r, r "m"}},    \
+    [PRIM_PREFETCH_FAR] = {"prefetcht1 %0"}, [PRIM_TO_FLOAT] = {"vcvtdq2ps %1, %0", {r "m"}},      \
+    [PRIM_ROUND] = {"vcvtps2dq %1, %0", {r "m"}}, [PRIM_SQRT] = {"vsqrtps %1, %0", {r "m"}},       \
+    [PRIM_MAX] = {"vpmaxsd %2, %1, %0", {r, r "m"}},                                               \
     [PRIM_FMAX] = {"vmaxps %2, %1, %0", {r, r "m"}},                                               \
     [PRIM_FMIN] = {"vminps %2, %1, %0", {r, r "m"}},                                               \
     [PRIM_MAX_LANES] = {across("vpmaxsd"), {r}, 1}, [PRIM_SUM_LANES] = {across("vpaddd"), {r}, 1}, \

@@ -182,7 +182,8 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
     case PRIM_STORE_I16: out->i16[lane] = (int16_t)x->i32[lane]; break;
     case PRIM_GATHER: out->u32[lane] = y->u32[x->i32[lane]]; break;
     case PRIM_STORE_F16: out->u16[lane] = to_float16(x->f32[lane]); break;
-    case PRIM_PREFETCH: break;
+    case PRIM_PREFETCH:
+    case PRIM_PREFETCH_FAR: break;
     case PRIM_FMA: out->f32[lane] = fmaf(x->f32[lane], y->f32[lane], in[2].f32[lane]); break;
     case PRIM_TO_FLOAT: out->f32[lane] = (float)x->i32[lane]; break;
     case PRIM_ROUND: out->i32[lane] = (int32_t)lrintf(x->f32[lane]); break;

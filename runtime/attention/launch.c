@@ -7,8 +7,8 @@
 #include "templates/layout.h"
 
 /* The shared memory holds a count of finished parts for each item's place, then the parts' sums. */
-enum { MAX_PARTS = 32, MAX_SPLIT_BLOCKS = 1024, COUNTER_BYTES = 64, SHARED_BYTES = 2 << 20 };
-enum { SUMS_AT = MAX_SPLIT_BLOCKS * COUNTER_BYTES, ITEMS_A_THREAD = 4, PAGE = 4096 };
+enum { MAX_ITEM_BLOCKS = 128, MAX_SPLIT_BLOCKS = 1024, SHARED_BYTES = 2 << 20 };
+enum { SUMS_AT = MAX_SPLIT_BLOCKS * CACHE_LINE, ITEMS_A_THREAD = 4, PAGE = 4096, SECOND_LEVEL = 2 };
 
 attention_kernel attention_bind(const code_module *module, const attention_plan *plan)
 {
@@ -22,7 +22,7 @@ attention_kernel attention_bind(const code_module *module, const attention_plan 
 
 static int64_t most_blocks(const attention_plan *plan)
 {
-    return max_i64(1, plan->knobs.value[ATTENTION_QUERIES] / plan->queries);
+    return min_i64(ceil_div(plan->knobs.value[ATTENTION_QUERIES], plan->queries), MAX_ITEM_BLOCKS);
 }
 
 static int64_t bias_bytes(const attention_plan *plan)
@@ -57,9 +57,12 @@ static void split_context(attention_job *job)
     const attention_call *call = &job->call;
     const int64_t blocks = call->sequences * call->kv_heads * job->blocks;
     const int64_t room = (SHARED_BYTES - SUMS_AT) / (blocks * plan->sum_bytes);
-    const int64_t most = blocks > MAX_SPLIT_BLOCKS ? 1 : max_i64(1, min_i64(room, MAX_PARTS));
     const int64_t context = max_i64(call->context, 1);
-    const int64_t parts = min_i64(ceil_div(context, plan->knobs.value[ATTENTION_SPAN]), most);
+    const int64_t most = min_i64(min_i64(room, plan->knobs.value[ATTENTION_PARTS]),
+                                 context / plan->knobs.value[ATTENTION_SPAN]);
+    int64_t parts = 1; /* a power of two, which suits most counts of threads */
+    while (2 * parts <= most && blocks <= MAX_SPLIT_BLOCKS)
+        parts *= 2;
     job->span = ceil_div(context, parts * plan->tile) * plan->tile;
     job->parts = ceil_div(context, job->span);
 }
@@ -73,8 +76,9 @@ attention_job attention_divide(const attention_kernel *kernel, const attention_w
         return job;
     split_context(&job);
     const int64_t most = most_blocks(&kernel->plan);
-    const int64_t runs =
-        ceil_div(threads > 1 ? ITEMS_A_THREAD * threads : 1, call->sequences * job.parts);
+    /* The items of a single block are alike, so few of them share out evenly. */
+    const int wanted = threads == 1 || job.blocks == 1 ? threads : ITEMS_A_THREAD * threads;
+    const int64_t runs = ceil_div(wanted, call->sequences * job.parts);
     job.item_heads = max_i64(1, min_i64(most / job.blocks, call->kv_heads / runs));
     job.head_runs = ceil_div(call->kv_heads, job.item_heads);
     job.item_blocks = max_i64(1, min_i64(most, job.blocks / ceil_div(runs, job.head_runs)));
@@ -173,26 +177,29 @@ static void finish_block(const item_state *it, int64_t head, int64_t block)
                                                  [FINISH_OUTPUTS].pointer = rows});
 }
 
-/* Fills the two arguments from `args` on with what to prefetch during one head's pass over a tile.
- * Where nothing follows, that is one row of its own. */
-static void aim_prefetch(const item_state *it, const attention_tensor *cache, int64_t row_bytes,
-                         int64_t head, position_run tile, kernel_arg *args)
+static void prefetch_rows(const item_state *it, const attention_tensor *cache, int64_t row_bytes,
+                          position_run run)
 {
-    const int mode = it->plan->knobs.value[ATTENTION_PREFETCH];
-    const bool next_tile = tile.end < it->positions.end;
-    const bool dense = cache->head == row_bytes && cache->row == it->heads * row_bytes;
-    const uint8_t *here = attention_row(cache, it->sequence, it->first_head + head, tile.first);
-    const int64_t tile_bytes = (tile.end - tile.first) * cache->row;
-    int64_t offset = 0, stride = 0;
-    if (mode == PREFETCH_LINES && next_tile) {
-        offset = tile_bytes + (dense ? head * (it->plan->tile - 1) * row_bytes : 0);
-        stride = dense ? row_bytes : cache->row;
-    } else if (mode == PREFETCH_ROWS && (head + 1 < it->heads || next_tile)) {
-        offset = head + 1 < it->heads ? cache->head : tile_bytes - head * cache->head;
-        stride = cache->row;
+    for (int64_t at = run.first; at < run.end; at++) {
+        const uint8_t *row = attention_row(cache, it->sequence, it->first_head, at);
+        for (int64_t head = 0; head < it->heads; head++, row += cache->head)
+            for (int64_t byte = 0; byte < row_bytes; byte += CACHE_LINE)
+                __builtin_prefetch(row + byte, 0, SECOND_LEVEL);
     }
-    args[0].pointer = here + offset;
-    args[1].number = stride;
+}
+
+static position_run tile_at(const item_state *it, int64_t first)
+{
+    return (position_run){first, min_i64(first + it->plan->tile, it->positions.end)};
+}
+
+static void prefetch_first_tile(const item_state *it)
+{
+    const attention_call *call = &it->job->call;
+    const query_run queries = queries_of(it, 0, 0);
+    const position_run seen = view_tile(&queries, tile_at(it, it->positions.first)).seen;
+    prefetch_rows(it, &call->k, it->plan->key.bytes, seen);
+    prefetch_rows(it, &call->v, it->plan->value.bytes, seen);
 }
 
 static void aim_rows(item_state *it, int64_t head, position_run run)
@@ -217,6 +224,9 @@ static void update_block(item_state *it, int64_t head, int64_t block, position_r
         const query_run queries = queries_of(it, head, block);
         write_biases(&queries, plan->queries, vectors, plan->tile, it->biases);
     }
+    const bool onward = plan->knobs.value[ATTENTION_PREFETCH] && view.seen.end == tile.end &&
+                        tile.end < it->positions.end;
+    it->args[TILE_AHEAD].number = onward ? plan->tile : 0;
     aim_rows(it, head, run);
     it->args[TILE_MASKED].number = masked;
     it->args[TILE_QUERIES].pointer = loaded_queries(it, head, block);
@@ -224,15 +234,16 @@ static void update_block(item_state *it, int64_t head, int64_t block, position_r
     it->job->kernel.update(it->args);
 }
 
-static void pass_over_tile(item_state *it, int64_t head, position_run tile)
+/* `views` keeps what each block sees from one head to the next. */
+static void pass_over_tile(item_state *it, int64_t head, position_run tile, tile_view *views)
 {
-    const attention_call *call = &it->job->call;
     bool unstaged = it->plan->staged;
-    aim_prefetch(it, &call->k, it->plan->key.bytes, head, tile, &it->args[TILE_KEYS_AHEAD]);
-    aim_prefetch(it, &call->v, it->plan->value.bytes, head, tile, &it->args[TILE_VALUES_AHEAD]);
     for (int64_t block = 0; block < it->blocks; block++) {
-        const query_run queries = queries_of(it, head, block);
-        const tile_view view = view_tile(&queries, tile);
+        if (head == 0 || it->job->call.mask.head) {
+            const query_run queries = queries_of(it, head, block);
+            views[block] = view_tile(&queries, tile);
+        }
+        const tile_view view = views[block];
         if (view.seen.first >= view.seen.end)
             continue;
         if (unstaged) {
@@ -286,7 +297,7 @@ static bool is_last_part(const item_state *it)
     if (job->parts == 1)
         return true;
     atomic_int *done =
-        (atomic_int *)(void *)(job->space->parts.bytes + block_number(it, 0, 0) * COUNTER_BYTES);
+        (atomic_int *)(void *)(job->space->parts.bytes + block_number(it, 0, 0) * CACHE_LINE);
     if (atomic_fetch_add_explicit(done, 1, memory_order_acq_rel) + 1 < job->parts)
         return false;
     atomic_store_explicit(done, 0, memory_order_relaxed);
@@ -304,14 +315,15 @@ static void each_block(const item_state *it,
 void attention_item(const attention_job *job, int64_t item, int thread)
 {
     item_state it = {.job = job, .plan = &job->kernel.plan};
+    tile_view views[MAX_ITEM_BLOCKS];
     place_item(&it, item);
     take_scratch(&it, thread);
+    if (it.plan->knobs.value[ATTENTION_PREFETCH] == PREFETCH_ALL)
+        prefetch_first_tile(&it);
     each_block(&it, begin_block);
-    for (int64_t first = it.positions.first; first < it.positions.end; first += it.plan->tile) {
-        const position_run tile = {first, min_i64(first + it.plan->tile, it.positions.end)};
+    for (int64_t first = it.positions.first; first < it.positions.end; first += it.plan->tile)
         for (int64_t head = 0; head < it.heads; head++)
-            pass_over_tile(&it, head, tile);
-    }
+            pass_over_tile(&it, head, tile_at(&it, first), views);
     if (is_last_part(&it))
         each_block(&it, finish_block);
 }

@@ -8,11 +8,7 @@
 #include "runtime/shapes.h"
 #include "templates/attention/attention.h"
 
-enum {
-    PREFETCH_NONE,
-    PREFETCH_ROWS,  /* those that the next pass reads */
-    PREFETCH_LINES, /* the next tile of all heads, in the order of its addresses */
-};
+enum { PREFETCH_NONE, PREFETCH_NEXT, PREFETCH_ALL }; /* tiles; the last adds an item's first */
 
 typedef struct {
     attention_plan plan;

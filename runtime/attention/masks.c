@@ -28,8 +28,9 @@ static bool all_zero(const uint8_t *row, position_run run)
 {
     uint64_t any = 0;
     int64_t at = run.first;
-    for (; at + 4 <= run.end; at += 4)
-        any |= biases_at(row, at, 4);
+    for (; at + 32 <= run.end; at += 32)
+        for (int i = 0; i < 32; i += 4)
+            any |= biases_at(row, at + i, 4);
     for (; at < run.end; at++)
         any |= biases_at(row, at, 1);
     return !any;
@@ -75,6 +76,8 @@ static tile_view view_token(const query_run *queries, int64_t token, position_ru
         return (tile_view){run, true};
     const uint8_t *row =
         attention_row(&call->mask, queries->sequence, queries->kv_head * call->group, token);
+    for (int64_t at = tile.end; at < 2 * tile.end - tile.first; at += 32)
+        __builtin_prefetch(row + 2 * at); /* a token's next tile is far from the others' */
     tile_view view = view_row(row, run);
     for (int64_t head = 1; head < call->group && call->mask.head; head++)
         view = joined(view, view_row(row + head * call->mask.head, run));

@@ -15,9 +15,10 @@ static const knob_row knob_rows[ATTENTION_KNOBS] = {
     [ATTENTION_TILE] = {"tile", {0}, {{32, 64, 128, END}}},
     [ATTENTION_QUERIES] = {"queries",
                            {0},
-                           {{8, 128, END}, {32, 256, END}, {0}, {128, 256, 512, END}}},
-    [ATTENTION_SPAN] = {"span", {0}, {{128, 256, 512, 1024, END}, {0}, {0}, {1024, END}}},
-    [ATTENTION_PREFETCH] = {"prefetch", {"none", "rows", "lines"}, {{0, 1, 2, END}}},
+                           {{4, 16, 128, END}, {32, 256, END}, {0}, {128, 256, 512, END}}},
+    [ATTENTION_PARTS] = {"parts", {0}, {{2, 4, 8, 16, 32, END}, {0}, {0}, {2, END}}},
+    [ATTENTION_SPAN] = {"span", {0}, {{256, 512, 1024, 4096, END}, {0}, {0}, {1024, END}}},
+    [ATTENTION_PREFETCH] = {"prefetch", {"none", "next", "all"}, {{0, 1, 2, END}}},
 };
 
 static bsk_status admit(const problem_shape *shape, const jit_target *target)
@@ -71,8 +72,9 @@ static int even_strips(int64_t strips, int most)
 
 static knob_set knobs_for(const problem_space *space, int lanes, int products)
 {
-    const int64_t queries = typical_queries(space);
+    const int64_t queries = typical_queries(space), group = space->shape->sizes.group;
     const bool many_registers = space->target->registers >= 32;
+    const int64_t heads = space->shape->sizes.rows;
     const bool prompt = space->bucket == 3;
     knob_set knobs = {{[ATTENTION_LANES] = lanes,
                        [ATTENTION_PRODUCTS] = products,
@@ -80,11 +82,14 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
                        [ATTENTION_QUERIES] = prompt          ? 512
                                              : space->bucket ? 256
                                                              : 128,
-                       [ATTENTION_SPAN] = prompt ? 1024 : 512,
-                       [ATTENTION_PREFETCH] = PREFETCH_ROWS}};
+                       [ATTENTION_PARTS] = prompt ? 2 : 8,
+                       [ATTENTION_SPAN] = prompt || heads >= 8 ? 1024
+                                          : heads > 1          ? 512
+                                                               : 256,
+                       [ATTENTION_PREFETCH] = PREFETCH_ALL}};
     knobs.value[ATTENTION_STRIPS] =
         lanes == LANES_ELEMENTS
-            ? even_strips(queries, many_registers ? 8 : 4)
+            ? even_strips(group > 2 ? group : queries, many_registers && group > 2 ? 8 : 4)
             : even_strips(ceil_div(queries, lanes_of(space)), many_registers || products ? 2 : 3);
     return knobs;
 }
@@ -92,10 +97,9 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
 static knob_set default_knobs(const problem_space *space)
 {
     const int64_t queries = typical_queries(space);
-    if (queries < lanes_of(space) || queries < 8)
+    if (queries < 2 * (int64_t)lanes_of(space) || queries < 16)
         return knobs_for(space, LANES_ELEMENTS, PRODUCTS_FLOAT32);
-    const bool integer =
-        may_round(space) && queries >= 32 && target_spelling(space->target, PRIM_DOT2_I16)->text;
+    const bool integer = may_round(space) && target_spelling(space->target, PRIM_DOT2_I16);
     return knobs_for(space, LANES_QUERIES, integer ? PRODUCTS_INT16 : PRODUCTS_FLOAT32);
 }
 
@@ -116,8 +120,9 @@ static knob_set code_knobs(const knob_set *knobs)
 {
     knob_set code = *knobs;
     code.value[ATTENTION_QUERIES] = 128;
+    code.value[ATTENTION_PARTS] = 2;
     code.value[ATTENTION_SPAN] = 128;
-    code.value[ATTENTION_PREFETCH] = PREFETCH_ROWS;
+    code.value[ATTENTION_PREFETCH] = PREFETCH_ALL;
     return code;
 }
 

@@ -10,6 +10,7 @@
 #include "templates/knobs.h"
 
 enum { ATTENTION_MAX_HEAD = 256, MAX_STRIPS = 8, MAX_BLOCK_QUERIES = 64, MAX_TILE = 128 };
+enum { CACHE_LINE = 64 };
 
 typedef enum {
     ATTENTION_LANES,
@@ -18,7 +19,8 @@ typedef enum {
     ATTENTION_TILE,   /* positions */
     /* The rest are the launcher's. */
     ATTENTION_QUERIES, /* the most that share each pass over a tile */
-    ATTENTION_SPAN,    /* positions in one thread's part of the context */
+    ATTENTION_PARTS,   /* the most that the context is split into */
+    ATTENTION_SPAN,    /* the fewest positions in a part */
     ATTENTION_PREFETCH,
     ATTENTION_KNOBS,
 } attention_knob;
@@ -55,11 +57,8 @@ enum {
     TILE_MASKED,
     TILE_MASK, /* if masked: float16 [query][tile], up to a whole vector of positions */
     TILE_CAPPED,
-    TILE_CAP,        /* if capped: points to the soft cap, a float */
-    TILE_KEYS_AHEAD, /* a row is prefetched from here for each position */
-    TILE_KEYS_AHEAD_STRIDE,
-    TILE_VALUES_AHEAD,
-    TILE_VALUES_AHEAD_STRIDE,
+    TILE_CAP,   /* if capped: points to the soft cap, a float */
+    TILE_AHEAD, /* for each position, the rows of one this much later are prefetched */
     TILE_ARGS,
 };
 enum { MERGE_INTO, MERGE_FROM, MERGE_ARGS };

@@ -43,65 +43,100 @@ static ir_val load_query(const tile_update *u, int strip, int vector)
     return load_floats(u->b, vectors_past(u->b, query, vector));
 }
 
-/* The products of one key with each query, summed lane by lane. `held` has the queries' first
- * `held_vectors` vectors. */
-static void multiply_key(const tile_update *u, ir_val key, const ir_val *held, int held_vectors,
-                         ir_val *sums)
+/* The pass over a tile's keys. */
+typedef struct {
+    const tile_update *u;
+    row_run keys;
+    ir_val last;               /* position; later ones repeat it, and mask() hides them */
+    ir_val held[IR_MAX_LANES]; /* each query's first `held_vectors`, in registers */
+    int held_vectors;
+} key_pass;
+
+/* The products of one key with each query, summed lane by lane. */
+static void multiply_key(const key_pass *pass, ir_val position, ir_val *sums)
 {
-    ir_builder *b = u->b;
-    const attention_plan *p = u->plan;
+    ir_builder *b = pass->u->b;
+    const attention_plan *p = pass->u->plan;
     const int run = decoded_together(p, &p->key);
+    const ir_val key = row_in_run(b, pass->keys, ir_min(b, position, pass->last));
     ir_val vectors[MAX_ROW_VECTORS];
+    prefetch_row(b, &p->key, pass->keys, key);
     for (int v = 0; v < p->key.vectors; v++) {
         if (v % run == 0)
             decode_row(b, p, &p->key, key, v, (int)min_i64(run, p->key.vectors - v), &vectors[v]);
         for (int s = 0; s < p->strips; s++) {
-            const ir_val query = v < held_vectors ? held[v * p->strips + s] : load_query(u, s, v);
+            const ir_val query =
+                v < pass->held_vectors ? pass->held[v * p->strips + s] : load_query(pass->u, s, v);
             sums[s] =
                 v ? ir_fma(b, vectors[v], query, sums[s]) : ir_binary(b, IR_MUL, vectors[v], query);
         }
     }
 }
 
-/* Of a vector's worth of vectors: lane i is the sum of vector i's lanes. */
-static ir_val fold(ir_builder *b, ir_address vectors, int count)
+/* Half of the lanes then hold x's sums, and half y's. */
+static ir_val fold(ir_builder *b, ir_val x, ir_val y)
 {
-    if (count == 1)
-        return load_floats(b, vectors);
-    const ir_val x = fold(b, vectors, count / 2);
-    const ir_val y = fold(b, vectors_past(b, vectors, count / 2), count / 2);
     const ir_val evens = ir_as(b, IR_F32, ir_apply2(b, PRIM_EVENS, x, y));
     return ir_binary(b, IR_ADD, evens, ir_as(b, IR_F32, ir_apply2(b, PRIM_ODDS, x, y)));
 }
 
-/* Lanes past the count get whatever was left in `partial`. mask() hides them. */
+static void multiply_keys(const key_pass *pass, ir_val position, int count, ir_val *sums)
+{
+    ir_builder *b = pass->u->b;
+    if (count == 1) {
+        multiply_key(pass, position, sums);
+        return;
+    }
+    ir_val later[MAX_STRIPS] = {0};
+    multiply_keys(pass, position, count / 2, sums);
+    multiply_keys(pass, ir_immediate(b, IR_ADD, position, count / 2), count / 2, later);
+    for (int s = 0; s < pass->u->plan->strips; s++)
+        sums[s] = fold(b, sums[s], later[s]);
+}
+
+static ir_val fold_stored(ir_builder *b, ir_address vectors, int count)
+{
+    if (count == 1)
+        return load_floats(b, vectors);
+    const ir_val first = fold_stored(b, vectors, count / 2);
+    return fold(b, first, fold_stored(b, vectors_past(b, vectors, count / 2), count / 2));
+}
+
+/* Keys that are folded in registers, where the shuffles overlap the products and the prefetches. */
+static int keys_at_once(const ir_builder *b, const attention_plan *p)
+{
+    const int registers = b->target->registers - SPARE_REGISTERS;
+    if (p->key.vectors <= 8 && 3 * p->strips <= registers)
+        return 4;
+    return p->key.vectors <= 16 && 2 * p->strips <= registers ? 2 : 1;
+}
+
 static void score(const tile_update *u)
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
-    const int pitch = p->lanes * p->vector_bytes;
-    const int room = b->target->registers - SPARE_REGISTERS - p->strips;
-    const int held_vectors = (int)min_i64(room / p->strips, p->key.vectors);
-    const row_run keys = row_argument(b, TILE_KEYS), ahead = row_argument(b, TILE_KEYS_AHEAD);
+    const int at_once = keys_at_once(b, p), stored = p->lanes / at_once;
+    const int room = b->target->registers - SPARE_REGISTERS - (1 + at_once / 2) * p->strips;
+    const int pitch = stored * p->vector_bytes;
+    key_pass pass = {.u = u, .held_vectors = (int)min_i64(room / p->strips, p->key.vectors)};
+    pass.keys = row_argument(b, TILE_KEYS);
+    pass.last = ir_immediate(b, IR_SUB, u->count, 1);
+    for (int i = 0; i < pass.held_vectors * p->strips; i++)
+        pass.held[i] = load_query(u, i % p->strips, i / p->strips);
     const ir_val partial = ir_stack(b, (int64_t)p->strips * pitch);
 
     const ir_val first = ir_for(b, ir_index(b, 0), u->count, p->lanes);
-    ir_val held[IR_MAX_LANES], sums[MAX_STRIPS];
-    for (int i = 0; i < held_vectors * p->strips; i++)
-        held[i] = load_query(u, i % p->strips, i / p->strips);
-    const ir_val left = ir_binary(b, IR_SUB, u->count, first);
-    const ir_val lane = ir_repeat(b, ir_min(b, left, ir_index(b, p->lanes)));
-    const ir_val position = ir_binary(b, IR_ADD, first, lane);
-    prefetch_row(b, &p->key, ahead, position);
-    multiply_key(u, row_in_run(b, keys, position), held, held_vectors, sums);
-    const ir_address slot = nth(b, partial, lane, p->vector_bytes);
+    const ir_val lane = ir_for(b, ir_index(b, 0), ir_index(b, p->lanes), at_once);
+    ir_val sums[MAX_STRIPS] = {0};
+    multiply_keys(&pass, ir_binary(b, IR_ADD, first, lane), at_once, sums);
+    const ir_address slot = nth(b, partial, lane, p->vector_bytes / at_once);
     for (int s = 0; s < p->strips; s++)
         ir_store(b, strip_of(slot, s, pitch), sums[s]);
     ir_end(b);
 
     const ir_val scores = nth(b, u->scores, first, 4).base;
     const ir_val strip = ir_repeat(b, ir_index(b, p->strips));
-    const ir_val folded = fold(b, nth(b, partial, strip, pitch), p->lanes);
+    const ir_val folded = fold_stored(b, nth(b, partial, strip, pitch), stored);
     ir_store(b, nth(b, scores, strip, p->score_pitch), folded);
     ir_end(b);
     ir_end(b);
@@ -152,12 +187,13 @@ static void add_values(const tile_update *u, const value_pass *pass, bool skip_z
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
-    const row_run values = row_argument(b, TILE_VALUES), ahead = row_argument(b, TILE_VALUES_AHEAD);
+    const row_run values = row_argument(b, TILE_VALUES);
     ir_val vectors[MAX_ROW_VECTORS];
     const ir_val position = ir_repeat(b, u->count);
+    const ir_val value = row_in_run(b, values, position);
     if (!pass->first)
-        prefetch_row(b, &p->value, ahead, position);
-    decode_row(b, p, &p->value, row_in_run(b, values, position), pass->first, pass->width, vectors);
+        prefetch_row(b, &p->value, values, value);
+    decode_row(b, p, &p->value, value, pass->first, pass->width, vectors);
     const ir_address weights = nth(b, u->scores, position, 4);
     for (int s = 0; s < p->strips; s++) {
         const ir_address at = strip_of(weights, s, p->score_pitch);

@@ -72,12 +72,13 @@ void decode_row(ir_builder *b, const attention_plan *plan, const cache_row *row,
 ir_val load_part(ir_builder *b, ir_address from, int size);
 void store_part(ir_builder *b, ir_address to, int size, ir_val vector);
 typedef struct {
-    ir_val first, stride;
+    ir_val first, stride, ahead;
 } row_run;
-/* The run that starts at this argument. Its stride is the next. */
+/* For TILE_KEYS or TILE_VALUES. */
 row_run row_argument(ir_builder *b, int argument);
 ir_val row_in_run(ir_builder *b, row_run run, ir_val position);
-void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val position);
+/* Prefetches the row that lies ahead of the one at `address`. */
+void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val address);
 
 /* softmax.c */
 

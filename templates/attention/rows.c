@@ -3,8 +3,6 @@
 #include "templates/graph/decode.h"
 #include "templates/layout.h"
 
-enum { CACHE_LINE = 64 };
-
 int row_column(const attention_plan *plan, const cache_row *row, int vector)
 {
     return (int)max_i64(0, min_i64((int64_t)vector * plan->lanes, row->size - plan->lanes));
@@ -63,8 +61,8 @@ void store_part(ir_builder *b, ir_address to, int size, ir_val vector)
 
 row_run row_argument(ir_builder *b, int argument)
 {
-    const ir_val first = ir_arg(b, IR_PTR, argument);
-    return (row_run){first, ir_arg(b, IR_I64, argument + 1)};
+    const ir_val first = ir_arg(b, IR_PTR, argument), stride = ir_arg(b, IR_I64, argument + 1);
+    return (row_run){first, stride, ir_binary(b, IR_MUL, stride, ir_arg(b, IR_I64, TILE_AHEAD))};
 }
 
 ir_val row_in_run(ir_builder *b, row_run run, ir_val position)
@@ -72,9 +70,13 @@ ir_val row_in_run(ir_builder *b, row_run run, ir_val position)
     return ir_element(b, run.first, position, run.stride);
 }
 
-void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val position)
+/* Into the second level only: a prefetch to the first holds one of its few miss buffers until
+ * memory answers, and the loads of the present tile then wait for those. */
+void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val address)
 {
-    const ir_val address = row_in_run(b, run, position);
+    const ir_val ahead = ir_binary(b, IR_ADD, address, run.ahead);
     for (int at = 0; at < row->bytes; at += CACHE_LINE)
-        ir_read(b, PRIM_PREFETCH, ir_at(address, at));
+        ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, at));
+    if (row->bytes % CACHE_LINE)
+        ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, row->bytes - 1));
 }

@@ -93,8 +93,8 @@ static void weigh(const tile_update *u, const ir_val *maxima)
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
-    const row_run keys = row_argument(b, TILE_KEYS_AHEAD);
-    const row_run values = row_argument(b, TILE_VALUES_AHEAD);
+    const row_run keys = row_argument(b, TILE_KEYS);
+    const row_run values = row_argument(b, TILE_VALUES);
     ir_val totals[MAX_STRIPS];
     for (int s = 0; s < p->strips; s++) {
         const ir_val decay = load_floats(b, vectors_past(b, ir_at(u->decay, 0), s));
@@ -111,8 +111,8 @@ static void weigh(const tile_update *u, const ir_val *maxima)
         ir_advance(b, totals[s], weight);
     }
     if (p->staged) {
-        prefetch_row(b, &p->key, keys, step);
-        prefetch_row(b, &p->value, values, step);
+        prefetch_row(b, &p->key, keys, row_in_run(b, keys, step));
+        prefetch_row(b, &p->value, values, row_in_run(b, values, step));
     }
     ir_end(b);
     for (int s = 0; s < p->strips; s++)

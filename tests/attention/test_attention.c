@@ -87,6 +87,7 @@ static knob_set random_attention_knobs(int kind)
                        [ATTENTION_STRIPS] = random_between(1, kind ? 4 : MAX_STRIPS),
                        [ATTENTION_TILE] = 32 << random_between(0, 2),
                        [ATTENTION_QUERIES] = 8 << random_between(0, 6),
+                       [ATTENTION_PARTS] = 2 << random_between(0, 2),
                        [ATTENTION_SPAN] = 32 << random_between(0, 3),
                        [ATTENTION_PREFETCH] = random_between(0, 2)}};
 }
