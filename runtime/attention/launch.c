@@ -8,7 +8,7 @@
 
 /* The shared memory holds a count of finished parts for each item's place, then the parts' sums. */
 enum { MAX_ITEM_BLOCKS = 128, MAX_SPLIT_BLOCKS = 1024, SHARED_BYTES = 2 << 20 };
-enum { SUMS_AT = MAX_SPLIT_BLOCKS * CACHE_LINE, ITEMS_A_THREAD = 4, PAGE = 4096, SECOND_LEVEL = 2 };
+enum { SUMS_AT = MAX_SPLIT_BLOCKS * CACHE_LINE, ITEMS_A_THREAD = 4, PAGE = 4096 };
 
 attention_kernel attention_bind(const code_module *module, const attention_plan *plan)
 {
@@ -177,29 +177,9 @@ static void finish_block(const item_state *it, int64_t head, int64_t block)
                                                  [FINISH_OUTPUTS].pointer = rows});
 }
 
-static void prefetch_rows(const item_state *it, const attention_tensor *cache, int64_t row_bytes,
-                          position_run run)
-{
-    for (int64_t at = run.first; at < run.end; at++) {
-        const uint8_t *row = attention_row(cache, it->sequence, it->first_head, at);
-        for (int64_t head = 0; head < it->heads; head++, row += cache->head)
-            for (int64_t byte = 0; byte < row_bytes; byte += CACHE_LINE)
-                __builtin_prefetch(row + byte, 0, SECOND_LEVEL);
-    }
-}
-
 static position_run tile_at(const item_state *it, int64_t first)
 {
     return (position_run){first, min_i64(first + it->plan->tile, it->positions.end)};
-}
-
-static void prefetch_first_tile(const item_state *it)
-{
-    const attention_call *call = &it->job->call;
-    const query_run queries = queries_of(it, 0, 0);
-    const position_run seen = view_tile(&queries, tile_at(it, it->positions.first)).seen;
-    prefetch_rows(it, &call->k, it->plan->key.bytes, seen);
-    prefetch_rows(it, &call->v, it->plan->value.bytes, seen);
 }
 
 static void aim_rows(item_state *it, int64_t head, position_run run)
@@ -318,8 +298,6 @@ void attention_item(const attention_job *job, int64_t item, int thread)
     tile_view views[MAX_ITEM_BLOCKS];
     place_item(&it, item);
     take_scratch(&it, thread);
-    if (it.plan->knobs.value[ATTENTION_PREFETCH] == PREFETCH_ALL)
-        prefetch_first_tile(&it);
     each_block(&it, begin_block);
     for (int64_t first = it.positions.first; first < it.positions.end; first += it.plan->tile)
         for (int64_t head = 0; head < it.heads; head++)

@@ -8,8 +8,6 @@
 #include "runtime/shapes.h"
 #include "templates/attention/attention.h"
 
-enum { PREFETCH_NONE, PREFETCH_NEXT, PREFETCH_ALL }; /* tiles; the last adds an item's first */
-
 typedef struct {
     attention_plan plan;
     kernel_function *begin, *stage, *update, *merge, *finish;

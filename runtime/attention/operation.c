@@ -16,9 +16,9 @@ static const knob_row knob_rows[ATTENTION_KNOBS] = {
     [ATTENTION_QUERIES] = {"queries",
                            {0},
                            {{4, 16, 128, END}, {32, 256, END}, {0}, {128, 256, 512, END}}},
-    [ATTENTION_PARTS] = {"parts", {0}, {{2, 4, 8, 16, 32, END}, {0}, {0}, {2, END}}},
-    [ATTENTION_SPAN] = {"span", {0}, {{256, 512, 1024, 4096, END}, {0}, {0}, {1024, END}}},
-    [ATTENTION_PREFETCH] = {"prefetch", {"none", "next", "all"}, {{0, 1, 2, END}}},
+    [ATTENTION_PARTS] = {"parts", {0}, {{1, 2, 4, 8, 16, 32, END}, {0}, {0}, {1, END}}},
+    [ATTENTION_SPAN] = {"span", {0}, {{256, 512, 1024, END}, {0}, {0}, {512, END}}},
+    [ATTENTION_PREFETCH] = {"prefetch", {"off", "on"}, {{0, 1, END}}},
 };
 
 static bsk_status admit(const problem_shape *shape, const jit_target *target)
@@ -82,11 +82,14 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
                        [ATTENTION_QUERIES] = prompt          ? 512
                                              : space->bucket ? 256
                                                              : 128,
-                       [ATTENTION_PARTS] = prompt ? 2 : 8,
+                       [ATTENTION_PARTS] = prompt || heads >= 8 ? 1
+                                           : heads >= 4         ? 2
+                                           : heads > 1          ? 4
+                                                                : 8,
                        [ATTENTION_SPAN] = prompt || heads >= 8 ? 1024
                                           : heads > 1          ? 512
                                                                : 256,
-                       [ATTENTION_PREFETCH] = PREFETCH_ALL}};
+                       [ATTENTION_PREFETCH] = true}};
     knobs.value[ATTENTION_STRIPS] =
         lanes == LANES_ELEMENTS
             ? even_strips(group > 2 ? group : queries, many_registers && group > 2 ? 8 : 4)
@@ -122,7 +125,7 @@ static knob_set code_knobs(const knob_set *knobs)
     code.value[ATTENTION_QUERIES] = 128;
     code.value[ATTENTION_PARTS] = 2;
     code.value[ATTENTION_SPAN] = 128;
-    code.value[ATTENTION_PREFETCH] = PREFETCH_ALL;
+    code.value[ATTENTION_PREFETCH] = true;
     return code;
 }
 
