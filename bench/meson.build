@@ -3,6 +3,6 @@ if ggml.found()
   executable('race', 'race.c', 'contest.c', 'peer.c', 'summary.c', link_args: '-l:libgomp.so.1',
              dependencies: [bespoke_dep, ggml, math])
 endif
-foreach folder : ['attention', 'cpus', 'graph', 'model', 'search']
+foreach folder : ['attention', 'cpus', 'gpu', 'graph', 'model', 'search']
   subdir(folder)
 endforeach

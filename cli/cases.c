@@ -204,15 +204,16 @@ exit_code cases_visit(case_set *cases,
                       exit_code (*visit)(case_set *cases, const bsk_shape *shape, int64_t tokens))
 {
     const int64_t chosen = cases->only.tokens;
-    size_t buckets = 1;
-    while (!chosen && bsk_bucket_tokens((int)buckets))
-        buckets++;
-    const size_t count = cases->shapes.count * buckets;
     exit_code code = EXIT_OK;
-    for (size_t i = 0; i < count && !code && !interrupted; i++) {
-        const bsk_shape *shape = &cases->shapes.items[i / buckets];
-        progress_show((double)i / (double)count, shape->format);
-        code = visit(cases, shape, chosen ? chosen : bsk_bucket_tokens((int)(i % buckets)));
+    for (size_t i = 0; i < cases->shapes.count && !code && !interrupted; i++) {
+        const bsk_shape *shape = &cases->shapes.items[i];
+        progress_show((double)i / (double)cases->shapes.count, shape->format);
+        int64_t tokens =
+            chosen ? chosen : bsk_device_bucket_tokens(cases->context, shape->operation, 0);
+        for (int next = 1; tokens && !code && !interrupted; next++) {
+            code = visit(cases, shape, tokens);
+            tokens = chosen ? 0 : bsk_device_bucket_tokens(cases->context, shape->operation, next);
+        }
     }
     return code;
 }

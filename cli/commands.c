@@ -8,6 +8,7 @@ extern const command_entry bench_command;
 extern const command_entry check_command;
 extern const command_entry advise_command;
 extern const command_entry report_command;
+extern const command_entry emit_command;
 
 static const command_entry *const commands[] = {
     &devices_command, //
@@ -17,6 +18,7 @@ static const command_entry *const commands[] = {
     &check_command,   //
     &advise_command,  //
     &report_command,  //
+    &emit_command,    //
     NULL,
 };
 

@@ -38,24 +38,32 @@ exit_code device_open(const command_line *line, bsk_context **context)
 
 json_t *device_json(const bsk_device_info *info)
 {
-    return json_pack("{ss so ss si}", "name", info->name, "model", printable("%s", info->model),
-                     "target", info->target, "threads", info->threads);
+    json_t *device =
+        json_pack("{ss so ss si}", "name", info->name, "model", printable("%s", info->model),
+                  "target", info->target, "threads", info->threads);
+    if (info->processors) {
+        json_object_set_new(device, "processors", json_integer(info->processors));
+        json_object_set_new(device, "memory_bytes", json_integer(info->memory_bytes));
+    }
+    return device;
 }
 
 void device_print(const json_t *device)
 {
-    const double threads = number_of(device, "threads");
-    printf("%s: %s, %s, %.0f thread%s\n", text_of(device, "name"), text_of(device, "model"),
-           text_of(device, "target"), threads, threads == 1 ? "" : "s");
+    const double threads = number_of(device, "threads"),
+                 processors = number_of(device, "processors");
+    printf("%s: %s, %s, ", text_of(device, "name"), text_of(device, "model"),
+           text_of(device, "target"));
+    if (processors > 0)
+        printf("%.0f processors, %.1f GiB\n", processors,
+               number_of(device, "memory_bytes") / (1 << 30));
+    else
+        printf("%.0f thread%s\n", threads, threads == 1 ? "" : "s");
 }
 
-static exit_code describe(const command_line *line, const char *device_name, json_t *devices)
+/* Destroys the context. */
+static void describe_open(bsk_context *context, json_t *devices)
 {
-    bsk_context *context;
-    const exit_code code =
-        device_open_with(line, (bsk_context_params){.device = device_name}, &context);
-    if (code)
-        return code;
     bsk_device_info info;
     bsk_device_describe(context, &info);
     json_t *device = device_json(&info);
@@ -66,7 +74,16 @@ static exit_code describe(const command_line *line, const char *device_name, jso
                         works ? json_null() : printable("%s", bsk_last_error()));
     json_array_append_new(devices, device);
     bsk_context_destroy(context);
-    return EXIT_OK;
+}
+
+static exit_code describe(const command_line *line, const char *device_name, json_t *devices)
+{
+    bsk_context *context;
+    const exit_code code =
+        device_open_with(line, (bsk_context_params){.device = device_name}, &context);
+    if (!code)
+        describe_open(context, devices);
+    return code;
 }
 
 static exit_code run(const command_line *line, json_t *report)
@@ -75,9 +92,18 @@ static exit_code run(const command_line *line, json_t *report)
     json_object_set_new(report, "devices", devices);
     if (option_text(line, &device_option))
         return describe(line, NULL, devices);
-    exit_code code = EXIT_OK;
-    for (int i = 0; !code && bsk_device_name(i); i++)
-        code = describe(line, bsk_device_name(i), devices);
+    json_t *missing = json_array();
+    json_object_set_new(report, "missing", missing);
+    exit_code code = describe(line, bsk_device_name(0), devices);
+    for (int i = 1; !code && bsk_device_name(i); i++) {
+        bsk_context *context;
+        if (bsk_context_create(&(bsk_context_params){.device = bsk_device_name(i)}, &context))
+            json_array_append_new(missing, printable("%s", bsk_last_error()));
+        else
+            describe_open(context, devices);
+    }
+    for (int i = 0; !code && bsk_device_missing(i); i++)
+        json_array_append_new(missing, printable("%s", bsk_device_missing(i)));
     return code;
 }
 
@@ -91,12 +117,16 @@ static void print(const json_t *report)
         else
             printf("  compiler unavailable: %s\n", text_of(device, "compiler_error"));
     }
+    const json_t *missing = json_object_get(report, "missing");
+    for (size_t i = 0; i < json_array_size(missing); i++)
+        printf("%s  %s\n", i ? "" : "unavailable:\n",
+               json_string_value(json_array_get(missing, i)));
 }
 
 const command_entry devices_command = {
     .name = "devices",
     .summary = "Show each device, its instruction set and its compiler.",
-    .details = "If the compiler is unavailable, this says why.\n",
+    .details = "If a compiler or a kind of GPU is unavailable, this says why.\n",
     .run = run,
     .print = print,
 };

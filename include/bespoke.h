@@ -30,6 +30,7 @@ typedef enum {
     BSK_NO_MEMORY,
     BSK_NO_KERNEL, /* no compiler, or no kernel passed its check */
     BSK_CANCELLED,
+    BSK_DEVICE_FAILED, /* a GPU's driver reported a fault */
 } bsk_status;
 
 /* Why this thread's last failed call failed. Valid until its next call. */
@@ -47,7 +48,7 @@ typedef enum { BSK_LOG_WARNING, BSK_LOG_INFO, BSK_LOG_PLAN, BSK_LOG_DEBUG } bsk_
 BSK_API bool bsk_log_wanted(bsk_log_level level);
 
 typedef struct {
-    const char *device;     /* default "cpu" */
+    const char *device;     /* "cpu" (default), "cuda:0", "hip:0", "opencl:0", ... */
     int threads;            /* default: the physical cores that this process may use */
     bool float_activations; /* never quantize activations */
     const char *cache;      /* a folder; default $BESPOKE_CACHE, else "bespoke" in the XDG cache */
@@ -57,6 +58,9 @@ typedef struct {
      * any of 1 to threads - 1, each on one thread, and returns when all those calls have. */
     void (*parallel)(void *user, int threads, void (*task)(void *work, int i), void *work);
     void *user; /* for both callbacks */
+    /* A GPU's work is queued here: a cudaStream_t of the device's primary context, a hipStream_t,
+     * or an in-order cl_command_queue. It must outlive the context. Default: a new one. */
+    void *stream;
     uint64_t reserved[8];
 } bsk_context_params;
 
@@ -68,6 +72,18 @@ BSK_API void bsk_context_destroy(bsk_context *context);
 /* How many threads later runs use: from 1 to the count that the context was created with, for which
  * its kernels are tuned. It costs no more than a lock, and changes no result. */
 BSK_API bsk_status bsk_context_set_threads(bsk_context *context, int threads);
+
+/* Memory for inputs and outputs. On a GPU they must be the device's: from here, or the app's own
+ * (cudaMalloc, hipMalloc, or clSVMAlloc in the context of its queue). On a CPU any memory serves.
+ */
+
+BSK_API bsk_status bsk_memory_create(bsk_context *context, size_t size, void **memory);
+/* Waits for queued work first. Takes NULL memory. */
+BSK_API void bsk_memory_destroy(bsk_context *context, void *memory);
+/* After the queued work, between the host and the device in any direction. It waits. */
+BSK_API bsk_status bsk_memory_copy(bsk_context *context, void *to, const void *from, size_t size);
+/* Until all queued work is done. A CPU queues none. */
+BSK_API bsk_status bsk_context_wait(bsk_context *context);
 
 /* Formats. Names are ggml's, in any letter case: "q4_K". */
 
@@ -100,7 +116,8 @@ BSK_API void bsk_weights_destroy(bsk_weights *weights);
 BSK_API bsk_status bsk_prepare(bsk_context *context);
 
 /* output[token][row] = the sum over columns of weights[row][column] * input[token][column].
- * The two buffers must not overlap. Once prepared, it neither allocates nor compiles. */
+ * The two buffers must not overlap. Once prepared, it neither allocates nor compiles. On a GPU it
+ * only queues the work, which the app may capture in a graph. */
 BSK_API bsk_status bsk_matmul(const bsk_weights *weights, const float *input, int64_t tokens,
                               float *output);
 /* The same, with the distance from one token to the next in floats. */
@@ -152,8 +169,10 @@ typedef struct {
 } bsk_tune_params;
 
 BSK_API bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params);
-/* The token count at which each bucket of counts is tuned, in turn, then 0. */
+/* The token count at which a CPU's matmul is tuned in each bucket of counts, in turn, then 0. */
 BSK_API int64_t bsk_bucket_tokens(int index);
+/* The same for any operation, on this context's device. */
+BSK_API int64_t bsk_device_bucket_tokens(bsk_context *context, bsk_operation operation, int index);
 /* Times the stored kernel for this case, or else the one an app would get with no budget. */
 BSK_API bsk_status bsk_bench(bsk_context *context, const bsk_shape *shape, int64_t tokens,
                              bsk_result *result);
@@ -163,19 +182,24 @@ BSK_API bsk_status bsk_check(bsk_context *context, const bsk_shape *shape, int64
 
 typedef struct {
     char name[32], model[128];
-    char target[32]; /* the instruction set */
-    int threads;
+    char target[32]; /* the instruction set, or a GPU's chip */
+    int threads;     /* 1 on a GPU */
+    int processors;  /* of a GPU, as is the memory; else 0 */
+    int64_t memory_bytes;
     int64_t compiled, measured; /* kernels that this context compiled, and candidates it timed */
     uint64_t reserved[8];
 } bsk_device_info;
 
 /* The devices in turn, then NULL. */
 BSK_API const char *bsk_device_name(int index);
+/* Why each kind of GPU that has no device here has none, as "cuda: ...", in turn, then NULL. */
+BSK_API const char *bsk_device_missing(int index);
 BSK_API bsk_status bsk_device_describe(bsk_context *context, bsk_device_info *info);
 /* Compiles a kernel to see that it can, and names the compiler. */
 BSK_API bsk_status bsk_device_compiler(bsk_context *context, char *name, size_t size);
 
-/* With all of the context's threads. */
+/* With all of the context's threads. On a GPU only the first is measured, as the bytes that a copy
+ * reads and writes. */
 typedef struct {
     double read_bytes;                       /* a second, from memory */
     double integer_products, float_products; /* multiply-adds a second */
@@ -183,6 +207,29 @@ typedef struct {
 } bsk_ceilings;
 
 BSK_API bsk_status bsk_measure_ceilings(bsk_context *context, bsk_ceilings *ceilings);
+
+/* A kernel's text, for any target, on any context: CUDA, HIP or OpenCL C, or a CPU's assembly. */
+
+typedef struct {
+    const char *target; /* such as "sm_90a", "gfx942", "dg2" or "avx2"; default the context's */
+    bsk_shape shape;
+    int64_t tokens;    /* default 1 */
+    const char *knobs; /* "name=value ...", over those that are expected to be fastest */
+    uint64_t reserved[4];
+} bsk_emit_params;
+
+typedef struct {
+    char *text; /* for the caller to free(), even after a failure; NULL if there is none */
+    char target[32], knobs[256];
+    bool compiled;
+    char compiler[512];         /* its name, or what to install if it did not run */
+    int registers, spill_bytes; /* of a thread; -1 where the compiler does not say */
+    uint64_t reserved[4];
+} bsk_emission;
+
+/* Also compiles the text if that compiler is installed, and fails if the compile does. */
+BSK_API bsk_status bsk_emit(bsk_context *context, const bsk_emit_params *params,
+                            bsk_emission *emission);
 
 #include "bespoke_formats.h"
 #include "bespoke_graph.h"

@@ -14,11 +14,13 @@ static const double first_run_budget = 10;
 void context_enter(bsk_context *context)
 {
     pthread_mutex_lock(&context->lock);
+    gpu_enter(context->gpu);
 }
 
 bsk_status context_leave(bsk_context *context, bsk_status status)
 {
     worker_stop(&context->worker);
+    gpu_leave(context->gpu);
     pthread_mutex_unlock(&context->lock);
     return status;
 }
@@ -109,17 +111,32 @@ static bsk_status open_cache(bsk_context *context, const char *folder)
     return context->cache ? BSK_OK : OUT_OF_MEMORY();
 }
 
-const char *bsk_device_name(int index)
+static bsk_status open_device(bsk_context *context)
 {
-    return index == 0 ? "cpu" : NULL;
+    bsk_context_params *params = &context->params;
+    const char *name = params->device ? params->device : "cpu";
+    const bool on_cpu = strcasecmp(name, "cpu") == 0 || strcasecmp(name, "cpu:0") == 0;
+    if (on_cpu && params->stream)
+        return FAIL(BSK_INVALID, "a stream is for a GPU, and the device is the CPU");
+    const bsk_status status =
+        on_cpu ? cpu_detect(&context->cpu) : gpu_open(name, params->stream, &context->gpu);
+    if (status)
+        return status;
+    gpu_leave(context->gpu);
+    const gpu_device *gpu = context->gpu;
+    if (gpu)
+        context->cpu.target = &target_portable; /* for the host's share of the work */
+    params->threads = gpu ? 1 : params->threads ? params->threads : context->cpu.cores;
+    snprintf(context->device_key, sizeof context->device_key, "%s; %s",
+             gpu ? gpu->model : context->cpu.model, gpu ? gpu->chip : context->cpu.target->name);
+    snprintf(context->driver_key, sizeof context->driver_key, "%s%s%s", context->device_key,
+             gpu ? "; " : "", gpu ? gpu->driver : "");
+    return BSK_OK;
 }
 
 static bsk_status set_up(bsk_context *context)
 {
     bsk_context_params *params = &context->params;
-    if (params->device && strcasecmp(params->device, "cpu") != 0 &&
-        strcasecmp(params->device, "cpu:0") != 0)
-        return FAIL(BSK_UNSUPPORTED, "no device '%s': this version has only 'cpu'", params->device);
     if (params->threads < 0 || params->threads > BSK_MAX_THREADS)
         return FAIL(BSK_INVALID, "%d threads: the range is 1 to %d", params->threads,
                     BSK_MAX_THREADS);
@@ -130,13 +147,9 @@ static bsk_status set_up(bsk_context *context)
     bsk_status status;
     if ((status = default_budget(&otherwise)) ||
         (status = resolve_budget(params->budget, otherwise, &params->budget)) ||
-        (status = cpu_detect(&context->cpu)))
+        (status = open_device(context)))
         return status;
     context->budget_left = params->budget;
-    if (!params->threads)
-        params->threads = context->cpu.cores;
-    snprintf(context->device_key, sizeof context->device_key, "%s; %s", context->cpu.model,
-             context->cpu.target->name);
     status = pool_create_hosted(params->threads, params->parallel, params->user, &context->pool);
     return status ? status : open_cache(context, params->cache);
 }
@@ -163,7 +176,11 @@ void bsk_context_destroy(bsk_context *context)
     if (!context)
         return;
     pool_destroy(context->pool);
+    gpu_enter(context->gpu);
+    for (int i = 0; i < GPU_SCRATCH_SIZES; i++)
+        gpu_free(context->gpu, context->gpu_scratch[i]);
     free_kernels(context);
+    gpu_close(context->gpu);
     free_shapes(context);
     free_registry(context);
     workspace_release(&context->space);
@@ -189,11 +206,14 @@ bsk_status bsk_device_describe(bsk_context *context, bsk_device_info *info)
     REQUIRE(context);
     REQUIRE(info);
     context_enter(context);
-    *info = (bsk_device_info){.name = "cpu",
-                              .threads = context->params.threads,
+    const gpu_device *gpu = context->gpu;
+    *info = (bsk_device_info){.threads = context->params.threads,
+                              .processors = gpu ? gpu->processors : 0,
+                              .memory_bytes = gpu ? gpu->memory_bytes : 0,
                               .compiled = context->compiled,
                               .measured = context->measured};
-    snprintf(info->model, sizeof info->model, "%s", context->cpu.model);
-    snprintf(info->target, sizeof info->target, "%s", context->cpu.target->name);
+    snprintf(info->name, sizeof info->name, "%s", gpu ? gpu->name : "cpu");
+    snprintf(info->model, sizeof info->model, "%s", gpu ? gpu->model : context->cpu.model);
+    snprintf(info->target, sizeof info->target, "%s", gpu ? gpu->chip : context->cpu.target->name);
     return context_leave(context, BSK_OK);
 }

@@ -6,22 +6,31 @@
 #include "cache/cache.h"
 #include "runtime/attention/launch.h"
 #include "runtime/cpu.h"
+#include "runtime/gpu/device.h"
 #include "runtime/launch.h"
 #include "runtime/shapes.h"
 #include "runtime/worker_client.h"
+#include "templates/gpu/layout.h"
+
+enum { GPU_SCRATCH_SIZES = 64 };
 
 struct format_entry {
     struct format_entry *next;
     const char *text;
     weight_format *format;
     packed_layout layout;
+    gpu_layout gpu_layout;
+    const char *gpu_problem; /* NULL, or why there is no such layout */
 };
 
 struct bsk_context {
     pthread_mutex_t lock;
     bsk_context_params params; /* with the defaults filled in; its strings are not kept */
     cpu_info cpu;
-    char device_key[192]; /* the model and the target */
+    gpu_device *gpu;                      /* NULL on the CPU */
+    void *gpu_scratch[GPU_SCRATCH_SIZES]; /* each is NULL, or has 2 to its index bytes */
+    char device_key[192];                 /* the model and the target */
+    char driver_key[264];                 /* those and a GPU's driver: where a kernel was checked */
     thread_pool *pool;
     tuning_cache *cache;
     worker_client worker;

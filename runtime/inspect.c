@@ -14,7 +14,8 @@ static bsk_status run_probes(bsk_context *context, worker_job job, worker_reply 
 {
     kernel_binary probes = {0};
     const bsk_status status =
-        ask_worker(context, (worker_request){.job = job}, &(kernel_request){&probe_operation},
+        ask_worker(context, (worker_request){.job = job},
+                   &(kernel_request){context->gpu ? &gpu_probe_operation : &probe_operation},
                    &probes, WORKER_PATIENCE, reply);
     free(probes.bytes);
     return status;
@@ -27,18 +28,30 @@ bsk_status bsk_device_compiler(bsk_context *context, char *name, size_t size)
     worker_reply reply;
     context_enter(context);
     const bsk_status status = run_probes(context, JOB_COMPILE, &reply);
-    snprintf(name, size, "%s", status ? "" : reply.message);
+    snprintf(name, size, "%s", status ? "" : reply.report.compiler);
     return context_leave(context, status);
+}
+
+static bsk_status measure_and_store(bsk_context *context, stored_ceilings *ceilings)
+{
+    worker_reply reply;
+    const bsk_status status = run_probes(context, JOB_TIME, &reply);
+    *ceilings = (stored_ceilings){reply.ceilings.read_bytes, reply.ceilings.integer_products,
+                                  reply.ceilings.float_products};
+    if (!status)
+        cache_store_ceilings(context->cache, context->device_key, context->params.threads,
+                             ceilings);
+    return status;
 }
 
 bsk_status bsk_measure_ceilings(bsk_context *context, bsk_ceilings *ceilings)
 {
     REQUIRE(context);
     REQUIRE(ceilings);
-    worker_reply reply;
+    stored_ceilings found;
     context_enter(context);
-    const bsk_status status = run_probes(context, JOB_TIME, &reply);
-    *ceilings = reply.ceilings;
+    const bsk_status status = measure_and_store(context, &found);
+    *ceilings = (bsk_ceilings){found.read_bytes, found.integer_products, found.float_products};
     return context_leave(context, status);
 }
 
@@ -46,14 +59,8 @@ bsk_status known_ceilings(bsk_context *context, bool may_measure, stored_ceiling
 {
     if (cache_find_ceilings(context->cache, context->device_key, context->params.threads, ceilings))
         return BSK_OK;
-    worker_reply reply = {0};
-    const bsk_status status = may_measure ? run_probes(context, JOB_TIME, &reply) : BSK_OK;
-    *ceilings = (stored_ceilings){reply.ceilings.read_bytes, reply.ceilings.integer_products,
-                                  reply.ceilings.float_products};
-    if (may_measure && !status)
-        cache_store_ceilings(context->cache, context->device_key, context->params.threads,
-                             ceilings);
-    return status;
+    *ceilings = (stored_ceilings){0};
+    return may_measure ? measure_and_store(context, ceilings) : BSK_OK;
 }
 
 static bsk_status find_problem(bsk_context *context, const bsk_shape *shape, int64_t tokens,
@@ -152,4 +159,10 @@ bsk_status bsk_check(bsk_context *context, const bsk_shape *shape, int64_t token
     *result = (bsk_result){.shape = *shape, .tokens = tokens};
     context_enter(context);
     return context_leave(context, check(context, shape, tokens, result));
+}
+
+int64_t bsk_device_bucket_tokens(bsk_context *context, bsk_operation kind, int index)
+{
+    const operation *op = context ? operation_for(kind, context->gpu) : NULL;
+    return op && index >= 0 && index < op->bucket_count ? op->buckets[index].typical : 0;
 }

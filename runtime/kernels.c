@@ -8,15 +8,33 @@
 #include <xxhash.h>
 
 const operation probe_operation = {.name = "probe"};
+const operation gpu_probe_operation = {.name = "gpu-probe", .on_gpu = true};
 
+/* Only the device can pack a GPU's weights, so the worker needs the packer to run a matmul. */
 bsk_status ask_worker(bsk_context *context, worker_request job, const kernel_request *request,
                       kernel_binary *binary, double patience, worker_reply *reply)
 {
-    snprintf(job.target, sizeof job.target, "%s", context->cpu.target->name);
+    const operation *op = request->operation;
+    *reply = (worker_reply){0};
+    if (!job.target[0]) {
+        if (op->on_gpu != (context->gpu != NULL))
+            return FAIL(BSK_UNSUPPORTED, "%s kernels run only on a %s", op->name,
+                        op->on_gpu ? "GPU" : "CPU");
+        snprintf(job.device, sizeof job.device, "%s", op->on_gpu ? context->gpu->name : "");
+        snprintf(job.target, sizeof job.target, "%s",
+                 op->on_gpu ? context->gpu->chip : context->cpu.target->name);
+    }
     job.threads = context->params.threads;
     job.cache_bytes = context->cpu.last_cache_bytes;
-    const bsk_status status = worker_call(&context->worker, job, request, binary, patience, reply);
-    context->compiled += reply->binary_size > 0;
+    kernel_entry *packer = NULL;
+    bsk_status status =
+        op->on_gpu && op->packer && job.job >= JOB_CHECK
+            ? kernel_ready(context, &(kernel_request){op->packer, {request->formats[0]}}, &packer)
+            : BSK_OK;
+    if (!status)
+        status = worker_call(&context->worker, job, request, packer ? &packer->binary : NULL,
+                             binary, patience, reply);
+    context->compiled += reply->binary_size > 0 && job.job != JOB_PRINT;
     return status;
 }
 
@@ -42,12 +60,29 @@ static int compare_keys(const void *x, const void *y)
     return strcmp(x, y);
 }
 
+static bsk_status load_kernel(bsk_context *context, kernel_entry *kernel)
+{
+    if (kernel->module.handle || kernel->program)
+        return BSK_OK;
+    return context->gpu ? gpu_program_load(context->gpu, &kernel->binary, &kernel->program)
+                        : module_load(&kernel->binary, &kernel->module);
+}
+
+static bsk_status check_here(bsk_context *context, const kernel_request *request,
+                             kernel_entry *kernel)
+{
+    context_log(context, BSK_LOG_INFO, "a %s kernel is checked in this process: %s",
+                request->operation->name, bsk_last_error());
+    const bsk_status status = load_kernel(context, kernel);
+    return status ? status : request->operation->check_here(context, request, kernel);
+}
+
 static bsk_status find_binary(bsk_context *context, const kernel_request *request, double patience,
                               kernel_entry *kernel)
 {
     size_t size;
     kernel->binary.bytes =
-        cache_find_kernel(context->cache, kernel->key, context->device_key, &size, &kernel->error);
+        cache_find_kernel(context->cache, kernel->key, context->driver_key, &size, &kernel->error);
     kernel->stored = kernel->binary.bytes != NULL;
     if (kernel->stored) {
         kernel->binary.size = size;
@@ -57,6 +92,8 @@ static bsk_status find_binary(bsk_context *context, const kernel_request *reques
     const bsk_status status = ask_worker(context, (worker_request){.job = JOB_CHECK}, request,
                                          &kernel->binary, patience, &reply);
     kernel->error = reply.error;
+    if (reply.no_device && kernel->binary.size && request->operation->check_here)
+        return check_here(context, request, kernel);
     return status;
 }
 
@@ -64,6 +101,7 @@ static void free_kernel(void *entry)
 {
     kernel_entry *kernel = entry;
     module_unload(&kernel->module);
+    gpu_program_unload(kernel->program);
     free(kernel->binary.bytes);
     free(kernel);
 }
@@ -97,10 +135,10 @@ bsk_status kernel_obtain(bsk_context *context, const kernel_request *request, do
 bsk_status kernel_adopt(bsk_context *context, kernel_entry *kernel)
 {
     if (!kernel->stored)
-        cache_store_kernel(context->cache, kernel->key, context->device_key, kernel->binary.bytes,
+        cache_store_kernel(context->cache, kernel->key, context->driver_key, kernel->binary.bytes,
                            kernel->binary.size, kernel->error);
     kernel->stored = true;
-    return kernel->module.handle ? BSK_OK : module_load(&kernel->binary, &kernel->module);
+    return load_kernel(context, kernel);
 }
 
 bsk_status kernel_ready(bsk_context *context, const kernel_request *request, kernel_entry **kernel)

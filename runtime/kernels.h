@@ -9,16 +9,17 @@ struct kernel_entry {
     kernel_binary binary;
     double error;
     bool stored;
-    code_module module; /* loaded by kernel_adopt */
+    code_module module;   /* loaded by kernel_adopt, on a CPU */
+    gpu_program *program; /* or on a GPU */
 };
 
 /* Seconds that the worker gets for one job that the app cannot do without. */
 enum { WORKER_PATIENCE = 120 };
 
 /* Kernels that only read or multiply. Timing them gives the device's ceilings. */
-extern const operation probe_operation;
+extern const operation probe_operation, gpu_probe_operation;
 
-/* Sends a job with this context's device and threads. */
+/* Sends a job with this context's threads, and its device unless the job names a target. */
 bsk_status ask_worker(bsk_context *context, worker_request job, const kernel_request *request,
                       kernel_binary *binary, double patience, worker_reply *reply);
 

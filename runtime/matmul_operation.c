@@ -38,14 +38,18 @@ static int seeds(const problem_space *space, knob_set starts[MAX_SEEDS])
     return SEED_COUNT;
 }
 
-static problem_cost cost(const problem_space *space, const knob_set *knobs, int64_t tokens)
+problem_cost matmul_cost(const problem_shape *shape, int64_t tokens, bool integer)
 {
-    const problem_shape *shape = space->shape;
     const double rows = (double)shape->sizes.rows;
     return (problem_cost){
         .bytes = rows * (double)format_row_bytes(shape->formats[0]->format, shape->sizes.cols),
         .products = rows * (double)shape->sizes.cols * (double)tokens,
-        .integer = knobs->value[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8};
+        .integer = integer};
+}
+
+static problem_cost cost(const problem_space *space, const knob_set *knobs, int64_t tokens)
+{
+    return matmul_cost(space->shape, tokens, knobs->value[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8);
 }
 
 static bsk_status bind_kernel(bsk_context *context, const problem_space *space,

@@ -4,9 +4,12 @@ core_sources += files(
   'pool.c', 'problem.c', 'protocol.c', 'registry.c', 'search.c', 'shapes.c', 'tune.c',
   'weights.c', 'worker_client.c')
 core_sources += files('shares.c', 'topology.c')
-worker_sources += files('worker/check.c', 'worker/compile.c', 'worker/fixture.c',
-                        'worker/matmul.c', 'worker/reference.c', 'worker/timing.c')
+worker_sources += files('worker/check.c', 'worker/compile.c',
+                        'worker/matmul.c', 'worker/timing.c')
+# A GPU's kernels are checked in the library when the worker cannot open it.
+core_sources += files('device_memory.c', 'emit.c', 'worker/fixture.c', 'worker/reference.c')
+worker_sources += files('worker/gpu.c', 'worker/jobs.c')
 headers += files('operation.h', 'protocol.h')
-foreach folder : ['system', 'formats', 'sharing', 'attention', 'graph']
+foreach folder : ['system', 'gpu', 'formats', 'sharing', 'attention', 'graph']
   subdir(folder)
 endforeach

@@ -1,15 +1,27 @@
 #include "runtime/operation.h"
 
 extern const operation matmul_operation;
+extern const operation gpu_matmul_operation;
 extern const operation attention_operation;
 
 const operation *tuned_operation(int index)
 {
     static const operation *const operations[] = {
         &matmul_operation,
+        &gpu_matmul_operation,
         &attention_operation,
     };
     return (size_t)index < sizeof operations / sizeof(operation *) ? operations[index] : NULL;
+}
+
+const operation *operation_for(bsk_operation kind, bool on_gpu)
+{
+    for (int i = 0; tuned_operation(i); i++)
+        if (tuned_operation(i)->kind == kind && tuned_operation(i)->on_gpu == on_gpu)
+            return tuned_operation(i);
+    set_error("%s has no kernels for %s", on_gpu ? "a GPU" : "a CPU",
+              kind == BSK_ATTENTION ? "attention" : "that operation");
+    return NULL;
 }
 
 static bool suits(const void *problem, int knob, int value)

@@ -3,12 +3,13 @@
  * A template has two entries of the same name. This one is in the library, and
  * runtime/worker/operation.h has the other, which builds, checks and times.
  *
- * An untuned template fills only `name`, and gets its kernels from kernel_ready().
+ * An untuned template fills only the first group, and gets its kernels from kernel_ready().
  * A tuned one fills the rest too, and is listed in operation.c. Its user then calls find_shape(),
  * shape_use() and prepare_shapes(), and reads shape_choice_for(). For a variant of the chosen
  * kernel, it passes those knobs to kernel_ready() with another spec. */
 #pragma once
 
+#include "jit/gpu/target.h"
 #include "jit/target.h"
 #include "runtime/base.h"
 #include "templates/knobs.h"
@@ -45,6 +46,7 @@ typedef struct {
     const jit_target *target;
     int bucket;
     bool float_activations; /* only: the app allows no quantizing */
+    const gpu_target *gpu;  /* in place of `target`, for an operation on a GPU */
 } problem_space;
 
 /* What one run must read from memory and multiply, at the least. */
@@ -53,11 +55,16 @@ typedef struct {
     bool integer; /* products */
 } problem_cost;
 
+problem_cost matmul_cost(const problem_shape *shape, int64_t tokens, bool integer);
+
 struct operation {
     const char *name; /* under 32 characters */
+    bool on_gpu;
+    /* Checks a loaded GPU kernel in the app's process, for when the worker cannot open the GPU. */
+    bsk_status (*check_here)(bsk_context *context, const kernel_request *request,
+                             kernel_entry *kernel);
 
     bsk_operation kind;
-    bool on_gpu;
     int revision;       /* raise it when the same knobs stop meaning the same speed */
     const char *layout; /* of the operands; with the two before, it keys stored choices */
     const token_bucket *buckets;
@@ -73,6 +80,8 @@ struct operation {
     bool (*fit)(const problem_space *space, const knob_set *knobs);
     /* The untuned choice. It must be valid. */
     knob_set (*default_knobs)(const problem_space *space);
+    /* The candidate that is expected to be fastest. NULL if that is the default. */
+    knob_set (*expected_knobs)(const problem_space *space);
     /* The plainest kernel, for when the default fails its check. It must be valid. */
     knob_set (*simplest_knobs)(const problem_space *space);
     /* Where else a search starts. Returns their count; invalid ones are skipped. May be NULL. */
@@ -96,6 +105,8 @@ struct operation {
 
 /* The tuned operations in turn, then NULL. */
 const operation *tuned_operation(int index);
+/* NULL, with the error set, if that kind of device has none. */
+const operation *operation_for(bsk_operation kind, bool on_gpu);
 
 /* The values of a knob that are worth trying, in order. Returns their count. */
 int space_values(const problem_space *space, int knob, int values[MAX_KNOB_VALUES]);

@@ -69,6 +69,7 @@ bsk_status format_entry_make(const char *text, size_t size, const char *file, fo
         entry_free(made);
         return refuse(BSK_UNSUPPORTED, file, &error);
     }
+    made->gpu_problem = gpu_layout_derive(format, &made->gpu_layout);
     *entry = made;
     return BSK_OK;
 }

@@ -77,13 +77,10 @@ static bsk_status take_values(bsk_context *context, const bsk_shape *shape, prob
 
 static bsk_status make_key(bsk_context *context, const bsk_shape *shape, problem_shape *key)
 {
-    *key = (problem_shape){.sizes = {shape->rows, shape->cols}};
-    for (int i = 0; (key->operation = tuned_operation(i)); i++)
-        if (key->operation->kind == shape->operation && !key->operation->on_gpu)
-            break;
+    *key = (problem_shape){operation_for(shape->operation, context->gpu),
+                           .sizes = {shape->rows, shape->cols}};
     if (!key->operation)
-        return FAIL(BSK_UNSUPPORTED, "this device has no kernels for %s",
-                    shape->operation == BSK_ATTENTION ? "attention" : "that operation");
+        return BSK_UNSUPPORTED;
     bsk_status status;
     if ((status =
              take_matrix(context, shape->format, shape->rows, shape->cols, &key->formats[0])) ||
@@ -150,7 +147,8 @@ int shape_bucket(const shape_entry *shape, int64_t tokens)
 problem_space shape_space(const bsk_context *context, const shape_entry *shape, int bucket)
 {
     return (problem_space){&shape->key, context->cpu.target, bucket,
-                           context->params.float_activations};
+                           context->params.float_activations,
+                           context->gpu ? context->gpu->target : NULL};
 }
 
 bsk_shape shape_in_public(const problem_shape *shape, int64_t count)

@@ -1,6 +1,7 @@
 /* Weights, and multiplying by them. */
 #include <stdlib.h>
 
+#include "runtime/gpu/matmul.h"
 #include "runtime/kernels.h"
 #include "runtime/tune.h"
 
@@ -9,7 +10,8 @@ struct bsk_weights {
     shape_entry *shape;
     const code_module *packer;
     heap_block memory;
-    packed_matrix matrix;
+    packed_matrix matrix; /* on a GPU, only its sizes */
+    gpu_matrix on_gpu;
 };
 
 static bsk_status check_size(const shape_entry *shape, size_t size)
@@ -23,6 +25,33 @@ static bsk_status check_size(const shape_entry *shape, size_t size)
                 (long long)sizes->cols, format->name, expected, size);
 }
 
+static bsk_status pack_on_cpu(bsk_weights *w, const kernel_entry *packer, const void *bytes)
+{
+    bsk_context *context = w->context;
+    w->packer = &packer->module;
+    w->matrix.layout = &w->shape->key.formats[0]->layout;
+    w->matrix.lanes = context->cpu.target->vector_bytes / 4;
+    const bsk_status status = heap_allocate(&context->heap, matrix_bytes(&w->matrix), &w->memory);
+    w->matrix.bytes = w->memory.bytes;
+    if (!status)
+        launch_pack(context->pool, w->packer, &w->matrix, bytes);
+    return status;
+}
+
+static bsk_status pack_on_gpu(bsk_weights *w, const kernel_entry *packer, const void *bytes)
+{
+    gpu_matrix *m = &w->on_gpu;
+    *m = (gpu_matrix){w->context->gpu, packer->program, &w->shape->key.formats[0]->gpu_layout,
+                      w->matrix.rows, w->matrix.cols};
+    gpu_buffer memory = {0};
+    bsk_status status =
+        gpu_reserve(m->device, &memory, (size_t)gpu_packed_bytes(m->layout, m->rows, m->cols));
+    m->bytes = memory.bytes;
+    if (!status && (status = gpu_pack(m, bytes)))
+        gpu_free(m->device, m->bytes);
+    return status;
+}
+
 static bsk_status pack_weights(bsk_weights *w, const bsk_shape *shape, const void *bytes,
                                size_t size)
 {
@@ -32,16 +61,10 @@ static bsk_status pack_weights(bsk_weights *w, const bsk_shape *shape, const voi
     if ((status = find_shape(context, shape, &w->shape)) || (status = check_size(w->shape, size)) ||
         (status = packer_ready(context, &w->shape->key, &packer)))
         return status;
-    w->packer = &packer->module;
-    w->matrix =
-        (packed_matrix){&w->shape->key.formats[0]->layout, context->cpu.target->vector_bytes / 4,
-                        shape->rows, shape->cols, NULL};
-    if ((status = heap_allocate(&context->heap, matrix_bytes(&w->matrix), &w->memory)))
-        return status;
-    w->matrix.bytes = w->memory.bytes;
-    launch_pack(context->pool, w->packer, &w->matrix, bytes);
-    shape_use(context, w->shape, 1);
-    return BSK_OK;
+    w->matrix = (packed_matrix){.rows = shape->rows, .cols = shape->cols};
+    if (!(status = (context->gpu ? pack_on_gpu : pack_on_cpu)(w, packer, bytes)))
+        shape_use(context, w->shape, 1);
+    return status;
 }
 
 bsk_status bsk_weights_create(bsk_context *context, const char *format, int64_t rows, int64_t cols,
@@ -69,8 +92,10 @@ bsk_status bsk_weights_read(const bsk_weights *weights, void *bytes, size_t size
     REQUIRE(weights);
     REQUIRE(bytes);
     context_enter(weights->context);
-    const bsk_status status = check_size(weights->shape, size);
-    if (!status)
+    bsk_status status = check_size(weights->shape, size);
+    if (!status && weights->context->gpu)
+        status = gpu_unpack(&weights->on_gpu, bytes);
+    else if (!status)
         launch_unpack(weights->context->pool, weights->packer, &weights->matrix, bytes);
     return context_leave(weights->context, status);
 }
@@ -81,7 +106,10 @@ void bsk_weights_destroy(bsk_weights *weights)
         return;
     context_enter(weights->context);
     shape_use(weights->context, weights->shape, -1);
-    heap_free(&weights->context->heap, &weights->memory);
+    if (weights->context->gpu)
+        gpu_free(weights->context->gpu, weights->on_gpu.bytes);
+    else
+        heap_free(&weights->context->heap, &weights->memory);
     context_leave(weights->context, BSK_OK);
     free(weights);
 }
@@ -115,6 +143,22 @@ static bsk_status check_call(const matmul_call *c)
     return BSK_OK;
 }
 
+/* A kernel that touched the host's memory would fault, and end all of the app's work on the GPU. */
+static bsk_status multiply_on_gpu(const gpu_matrix *m, const gpu_matmul *kernel,
+                                  const matmul_call *c)
+{
+    gpu_device *gpu = m->device;
+    const bool input_is_there = !gpu->backend->reaches || gpu->backend->reaches(gpu, c->input);
+    if (!input_is_there || (gpu->backend->reaches && !gpu->backend->reaches(gpu, c->output)))
+        return FAIL(BSK_INVALID, "the %s is not in the memory of %s: see bsk_memory_create",
+                    input_is_there ? "output" : "input", gpu->name);
+    return gpu_multiply(kernel, &(gpu_matmul_call){m->bytes,
+                                                   c->input,
+                                                   c->output,
+                                                   {m->rows, m->cols, c->tokens, c->input_stride,
+                                                    c->output_stride, gpu->processors}});
+}
+
 bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *input, int64_t input_stride,
                               int64_t tokens, float *output, int64_t output_stride)
 {
@@ -129,9 +173,13 @@ bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *input, in
     if (status)
         return status;
     context_enter(context);
-    if (weights->shape->ready || !(status = prepare_shapes(context)))
-        launch_matmul(context->pool, &context->space,
-                      shape_choice_for(weights->shape, tokens)->bound, &call);
+    if (!weights->shape->ready && (status = prepare_shapes(context)))
+        return context_leave(context, status);
+    const void *kernel = shape_choice_for(weights->shape, tokens)->bound;
+    if (context->gpu)
+        status = multiply_on_gpu(&weights->on_gpu, kernel, &call);
+    else
+        launch_matmul(context->pool, &context->space, kernel, &call);
     return context_leave(context, status);
 }
 

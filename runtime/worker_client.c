@@ -128,7 +128,8 @@ static bool receive_binary(const worker_client *worker, size_t size, kernel_bina
 }
 
 static bool send_request(const worker_client *worker, worker_request *request,
-                         const kernel_request *kernel, const kernel_binary *binary, double deadline)
+                         const kernel_request *kernel, const kernel_binary *packer,
+                         const kernel_binary *binary, double deadline)
 {
     memcpy(request->build, build_id, sizeof request->build);
     snprintf(request->operation, sizeof request->operation, "%s", kernel->operation->name);
@@ -137,16 +138,19 @@ static bool send_request(const worker_client *worker, worker_request *request,
         request->text_sizes[i] = strlen(kernel->formats[i]->text);
     request->spec_size = kernel->spec_size;
     request->binary_size = binary->size;
+    request->packer_size = packer ? packer->size : 0;
     bool sent = socket_send(worker->socket, request, sizeof *request, deadline);
     for (int i = 0; sent && i < MAX_FORMATS && kernel->formats[i]; i++)
         sent =
             socket_send(worker->socket, kernel->formats[i]->text, request->text_sizes[i], deadline);
     return sent && socket_send(worker->socket, kernel->spec, kernel->spec_size, deadline) &&
-           socket_send(worker->socket, binary->bytes, binary->size, deadline);
+           socket_send(worker->socket, binary->bytes, binary->size, deadline) &&
+           (!packer || socket_send(worker->socket, packer->bytes, packer->size, deadline));
 }
 
 bsk_status worker_call(worker_client *worker, worker_request request, const kernel_request *kernel,
-                       kernel_binary *binary, double patience, worker_reply *reply)
+                       const kernel_binary *packer, kernel_binary *binary, double patience,
+                       worker_reply *reply)
 {
     *reply = (worker_reply){0};
     if (worker->compiles >= COMPILES_A_PROCESS)
@@ -156,10 +160,12 @@ bsk_status worker_call(worker_client *worker, worker_request request, const kern
         return status;
     worker->compiles += !binary->size;
     const double deadline = seconds_now() + patience;
-    if (!send_request(worker, &request, kernel, binary, deadline) ||
+    if (!send_request(worker, &request, kernel, packer, binary, deadline) ||
         !socket_receive(worker->socket, reply, sizeof *reply, deadline) ||
         (reply->binary_size && !receive_binary(worker, reply->binary_size, binary, deadline)))
         return explain_silence(worker, deadline, patience);
     reply->message[sizeof reply->message - 1] = '\0';
+    if (reply->spent)
+        worker_stop(worker);
     return reply->status ? FAIL(reply->status, "%s", reply->message) : BSK_OK;
 }

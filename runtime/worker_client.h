@@ -16,7 +16,8 @@ typedef struct {
 } worker_client;
 
 /* Starts the worker if need be. One that faults or takes over `patience` seconds is killed, and
- * the call fails. An empty `binary` receives what the worker compiled. */
+ * the call fails. An empty `binary` receives what the worker compiled. `packer` may be NULL. */
 bsk_status worker_call(worker_client *worker, worker_request request, const kernel_request *kernel,
-                       kernel_binary *binary, double patience, worker_reply *reply);
+                       const kernel_binary *packer, kernel_binary *binary, double patience,
+                       worker_reply *reply);
 void worker_stop(worker_client *worker);

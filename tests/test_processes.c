@@ -31,14 +31,14 @@ static void expect_mock_fails(const char *commands, double patience, const char 
     worker_reply reply;
     const kernel_request probes = {&probe_operation};
     const worker_request request = {.target = "portable", .job = JOB_COMPILE, .threads = 1};
-    EXPECT_FAILURE(worker_call(&worker, request, &probes, &binary, patience, &reply), BSK_NO_KERNEL,
-                   words);
+    EXPECT_FAILURE(worker_call(&worker, request, &probes, NULL, &binary, patience, &reply),
+                   BSK_NO_KERNEL, words);
     assert_null(binary.bytes);
     expect_no_children();
 
     use_worker(NULL);
-    EXPECT_OK(worker_call(&worker, request, &probes, &binary, 120, &reply));
-    EXPECT_WORDS(reply.message, "gccjit");
+    EXPECT_OK(worker_call(&worker, request, &probes, NULL, &binary, 120, &reply));
+    EXPECT_WORDS(reply.report.compiler, "gccjit");
     worker_stop(&worker);
     free(binary.bytes);
 }

@@ -104,22 +104,9 @@ static bsk_status check_elements(const matmul_checker *c, const check_fixture *f
 static bsk_status check_error(const matmul_checker *c, const check_fixture *f, input_kind kind,
                               double *error, double *limit)
 {
-    const fixture_input *input = &f->inputs[kind];
-    double difference = 0, size = 0;
     run(c, f, kind, FIXTURE_ROWS, 0);
-    for (int token = 0; token < FIXTURE_TOKENS; token++) {
-        for (int row = 0; row < FIXTURE_ROWS; row++) {
-            difference += pow(
-                (double)c->output[token * OUTPUT_STRIDE + row] - input->expected[token][row], 2);
-            size += pow(input->expected[token][row], 2);
-        }
-    }
-    *error = sqrt(difference / size);
-    *limit = 1.1 * (c->kernel.plan.columns > 1 ? input->model_error : 0) + 1e-5;
-    return *error <= *limit
-               ? BSK_OK
-               : FAIL(BSK_NO_KERNEL, "the kernel's error of %.2e is over the limit of %.2e", *error,
-                      *limit);
+    return fixture_judge(&f->inputs[kind], c->output, OUTPUT_STRIDE, c->kernel.plan.columns > 1,
+                         error, limit);
 }
 
 bsk_status check_matmul(thread_pool *pool, matmul_workspace *space, const check_data *data,

@@ -19,7 +19,7 @@ static bsk_status read_back(int file, kernel_binary *binary)
     return BSK_OK;
 }
 
-bsk_status compile_module(ir_builder *module, kernel_binary *binary)
+static bsk_status lower(ir_builder *module, bool as_text, kernel_binary *binary)
 {
     char error[MESSAGE_SIZE];
     code_file file;
@@ -29,7 +29,7 @@ bsk_status compile_module(ir_builder *module, kernel_binary *binary)
         status = FAIL(BSK_NO_KERNEL, "cannot make a file for a kernel: %s", strerror(errno));
     else if (ir_finish(module))
         status = FAIL(BSK_NO_KERNEL, "a template made bad IR: %s", module->error);
-    else if (!gccjit_compile(module, file.path, error, sizeof error))
+    else if (!(as_text ? gccjit_assembly : gccjit_compile)(module, file.path, error, sizeof error))
         status = FAIL(BSK_NO_KERNEL, "%s", error);
     else
         status = read_back(file.descriptor, binary);
@@ -37,4 +37,14 @@ bsk_status compile_module(ir_builder *module, kernel_binary *binary)
         code_file_close(&file);
     ir_free(module);
     return status;
+}
+
+bsk_status compile_module(ir_builder *module, kernel_binary *binary)
+{
+    return lower(module, false, binary);
+}
+
+bsk_status assemble_module(ir_builder *module, kernel_binary *text)
+{
+    return lower(module, true, text);
 }

@@ -6,3 +6,5 @@
 
 /* Frees the builder, whatever the result. */
 bsk_status compile_module(ir_builder *module, kernel_binary *binary);
+/* The same, up to assembly text. */
+bsk_status assemble_module(ir_builder *module, kernel_binary *text);

@@ -121,3 +121,22 @@ void fixture_free(check_fixture *fixture)
         buffer_release(&fixture->inputs[kind].memory.pages);
     memset(fixture, 0, sizeof *fixture);
 }
+
+bsk_status fixture_judge(const fixture_input *input, const float *output, int64_t stride,
+                         bool rounds, double *error, double *limit)
+{
+    double difference = 0, size = 0;
+    for (int token = 0; token < FIXTURE_TOKENS; token++) {
+        for (int row = 0; row < FIXTURE_ROWS; row++) {
+            difference +=
+                pow((double)output[token * stride + row] - input->expected[token][row], 2);
+            size += pow(input->expected[token][row], 2);
+        }
+    }
+    *error = sqrt(difference / size);
+    *limit = 1.1 * (rounds ? input->model_error : 0) + 1e-5;
+    return *error <= *limit
+               ? BSK_OK
+               : FAIL(BSK_NO_KERNEL, "the kernel's error of %.2e is over the limit of %.2e", *error,
+                      *limit);
+}

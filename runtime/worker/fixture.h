@@ -39,3 +39,7 @@ typedef struct {
 bsk_status fixture_make(check_fixture *fixture, const packed_layout *layout, int lanes,
                         int64_t cols);
 void fixture_free(check_fixture *fixture);
+/* The relative L2 error of all the fixture's outputs, against its limit. `stride` is in floats, and
+ * `rounds` says whether the kernel may round activations. */
+bsk_status fixture_judge(const fixture_input *input, const float *output, int64_t stride,
+                         bool rounds, double *error, double *limit);

@@ -10,21 +10,17 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "jit/gccjit.h"
-#include "runtime/worker/compile.h"
-#include "runtime/worker/operation.h"
+#include "runtime/worker/jobs.h"
 
 extern const worker_operation worker_attention;
 extern const worker_operation worker_matmul;
 extern const worker_operation worker_pack;
 extern const worker_operation worker_probe;
+extern const worker_operation worker_gpu_matmul, worker_gpu_pack, worker_gpu_probe;
 
 static const worker_operation *const operations[] = {
-    &worker_attention,
-    &worker_matmul,
-    &worker_pack,
-    &worker_probe,
-    NULL,
+    &worker_attention,  &worker_matmul,   &worker_pack,      &worker_probe,
+    &worker_gpu_matmul, &worker_gpu_pack, &worker_gpu_probe, NULL,
 };
 
 /* What is kept from one request to the next. A worker serves one context. */
@@ -37,7 +33,7 @@ typedef struct {
 typedef struct {
     char *texts[MAX_FORMATS];
     char *spec;
-    kernel_binary binary;
+    kernel_binary binary, packer;
 } request_parts;
 
 static pthread_mutex_t compiling = PTHREAD_MUTEX_INITIALIZER;
@@ -68,36 +64,6 @@ static bsk_status take_format(worker_state *w, const char *text, const format_en
     return status;
 }
 
-static bsk_status compile(const worker_operation *op, const worker_task *task,
-                          kernel_binary *binary)
-{
-    ir_builder b;
-    ir_init(&b, task->target);
-    op->build(&b, task);
-    pthread_mutex_lock(&compiling);
-    const bsk_status status = compile_module(&b, binary);
-    pthread_mutex_unlock(&compiling);
-    return status;
-}
-
-static bsk_status run_job(const worker_operation *op, worker_task task, const kernel_binary *binary,
-                          worker_reply *reply)
-{
-    if (task.request->job == JOB_COMPILE) {
-        gccjit_describe(reply->message, sizeof reply->message);
-        return BSK_OK;
-    }
-    if (!cpu_runs(task.target))
-        return FAIL(BSK_UNSUPPORTED, "the worker cannot run %s kernels", task.target->name);
-    code_module module = {0};
-    task.module = &module;
-    bsk_status status = module_load(binary, &module);
-    if (!status)
-        status = (task.request->job == JOB_TIME ? op->time : op->check)(&task, reply);
-    module_unload(&module);
-    return status;
-}
-
 static bsk_status serve(worker_state *w, const worker_request *request, request_parts *parts,
                         worker_reply *reply)
 {
@@ -108,14 +74,18 @@ static bsk_status serve(worker_state *w, const worker_request *request, request_
         return FAIL(BSK_UNSUPPORTED, "the worker has no template '%s'", request->operation);
     bsk_status status = w->pool ? BSK_OK : pool_create(request->threads, &w->pool);
     worker_task task = {request, .spec = parts->spec, .target = target_find(request->target),
-                        .pool = w->pool};
+                        .pool = w->pool, .gpu_target = gpu_target_find(request->target)};
     for (int i = 0; !status && i < MAX_FORMATS && request->text_sizes[i]; i++)
         status = take_format(w, parts->texts[i], &task.formats[i]);
     if (!status && !parts->binary.size) {
-        status = compile(*op, &task, &parts->binary);
+        pthread_mutex_lock(&compiling);
+        status = job_compile(*op, &task, &parts->binary, reply);
+        pthread_mutex_unlock(&compiling);
         reply->binary_size = parts->binary.size;
     }
-    return status ? status : run_job(*op, task, &parts->binary, reply);
+    return status || request->job < JOB_CHECK
+               ? status
+               : job_run(*op, task, &parts->binary, &parts->packer, reply);
 }
 
 /* From malloc, with a zero byte after it. An empty part stays NULL. */
@@ -138,6 +108,7 @@ static bool answer_request(worker_state *w)
         parts.texts[i] = receive_part(request.text_sizes[i], &alive);
     parts.spec = receive_part(request.spec_size, &alive);
     parts.binary = (kernel_binary){receive_part(request.binary_size, &alive), request.binary_size};
+    parts.packer = (kernel_binary){receive_part(request.packer_size, &alive), request.packer_size};
     worker_reply reply = {0};
     if (alive && (reply.status = serve(w, &request, &parts, &reply)))
         snprintf(reply.message, sizeof reply.message, "%s", bsk_last_error());
@@ -147,6 +118,7 @@ static bool answer_request(worker_state *w)
         free(parts.texts[i]);
     free(parts.spec);
     free(parts.binary.bytes);
+    free(parts.packer.bytes);
     return alive;
 }
 

@@ -14,6 +14,12 @@ typedef struct {
     const jit_target *target;
     thread_pool *pool;
     const code_module *module; /* the compiled kernel; NULL while it is being built */
+
+    /* In place of the last three, for a GPU. All but the first are NULL during a build. */
+    const gpu_target *gpu_target;
+    gpu_device *gpu;
+    gpu_program *program, *packer;
+    bool first_use; /* of the program, in this process */
 } worker_task;
 
 typedef struct {

@@ -1,0 +1,9 @@
+options = configuration_data()
+foreach backend : ['cuda', 'hip', 'opencl']
+  options.set10('WITH_' + backend.to_upper(), not get_option(backend).disabled())
+endforeach
+configure_file(output: 'options.h', configuration: options)
+
+core_sources += files('check.c', 'device.c', 'driver.c', 'library.c', 'matmul.c', 'opencl.c',
+                      'operation.c')
+worker_sources += files('compile.c')
