@@ -52,7 +52,12 @@ static uint8_t *quantized_matrix(contest *c, enum ggml_type type)
     uint8_t *bytes = allocate(c->size + DISTINCT_ROWS * row_bytes);
     c->decoded = allocate((size_t)(DISTINCT_ROWS * cols) * sizeof(float));
     fill_normal(c->decoded, DISTINCT_ROWS * cols, 0.02);
-    ggml_quantize_chunk(type, c->decoded, bytes, 0, DISTINCT_ROWS, cols, NULL);
+    float *importance = allocate((size_t)cols * sizeof(float));
+    for (int64_t col = 0; col < cols; col++)
+        importance[col] = 1;
+    ggml_quantize_chunk(type, c->decoded, bytes, 0, DISTINCT_ROWS, cols,
+                        ggml_quantize_requires_imatrix(type) ? importance : NULL);
+    free(importance);
     if (type != GGML_TYPE_F32)
         ggml_get_type_traits(type)->to_float(bytes, c->decoded, DISTINCT_ROWS * cols);
     for (size_t row = DISTINCT_ROWS; row < (size_t)c->shape.rows; row++)
@@ -87,7 +92,7 @@ void contest_create(contest *c, bsk_context *context, bsk_context *packer, const
     uint8_t *bytes = quantized_matrix(c, type);
     /* The second time counts: the first compiles, and on a virtual machine waits for the host's
      * pages. */
-    for (int time = 0; time < 2; time++) {
+    for (int time = 0; time < 2 && packer; time++) {
         c->packing = create_copies(c, packer, bytes);
         destroy_copies(c);
     }

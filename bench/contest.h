@@ -22,7 +22,7 @@ typedef struct {
 /* Ends the program with the library's message unless the status is BSK_OK. */
 void must(bsk_status status);
 
-/* `packer` is a context of one thread. */
+/* `packer` is a context of one thread on which to time packing, or NULL. */
 void contest_create(contest *c, bsk_context *context, bsk_context *packer, const bsk_shape *shape);
 void contest_destroy(contest *c);
 

@@ -87,7 +87,7 @@ static void race_case(contest *c, int64_t tokens, format_summary *summary, doubl
                                                                  : 3);
     const double ratio = time.peer / time.ours;
     printf(
-        "%-5s %6lldx%-6lld %4lld tokens: %7.1f GMAC/s, llama.cpp %7.1f, ratio %.2f, %5.1f GB/s\n",
+        "%-7s %6lldx%-6lld %4lld tokens: %7.1f GMAC/s, llama.cpp %7.1f, ratio %.2f, %5.1f GB/s\n",
         c->shape.format, (long long)c->shape.rows, (long long)c->shape.cols, (long long)tokens,
         products / time.ours / 1e9, products / time.peer / 1e9, ratio,
         (double)c->size / time.ours / 1e9);

@@ -18,7 +18,7 @@ void tally_add(tally *t, double value)
     merge(t, &(tally){log(value), value, value, 1});
 }
 
-static double mean(const tally *t)
+double tally_mean(const tally *t)
 {
     return exp(t->log_sum / t->count);
 }
@@ -26,7 +26,7 @@ static double mean(const tally *t)
 static void print_ratio(const tally *ratio)
 {
     if (ratio->count)
-        printf(" %.2f (%.2f) |", mean(ratio), ratio->lowest);
+        printf(" %.2f (%.2f) |", tally_mean(ratio), ratio->lowest);
     else
         printf(" - |");
 }
@@ -36,7 +36,7 @@ static void print_row(const format_summary *f)
     printf("| %s |", f->name);
     for (token_kind kind = 0; kind < TOKEN_KINDS; kind++) {
         if (f->rate[kind].count)
-            printf(" %.1f / %.1f |", mean(&f->rate[kind]), mean(&f->peer_rate[kind]));
+            printf(" %.1f / %.1f |", tally_mean(&f->rate[kind]), tally_mean(&f->peer_rate[kind]));
         else
             printf(" - |");
         print_ratio(&f->ratio[kind]);

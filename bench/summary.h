@@ -20,4 +20,6 @@ typedef struct {
 } format_summary;
 
 void tally_add(tally *t, double value);
+/* Geometric. */
+double tally_mean(const tally *t);
 void print_summary(const format_summary *formats, int count, const bsk_ceilings *best);

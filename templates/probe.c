@@ -1,5 +1,8 @@
 #include "templates/probe.h"
 
+#include "jit/primitives.h"
+#include "templates/matmul_knobs.h"
+
 enum { CHAINS = PROBE_PRODUCTS / 2 };
 
 static void open_probe(ir_builder *b, const char *name, ir_kind kind, ir_val *sums, int count)
@@ -40,8 +43,9 @@ static void build_read(ir_builder *b)
 }
 
 /* Each product feeds on its own sum, so that the compiler can hoist none. */
-static void build_products(ir_builder *b, const char *name, ir_kind kind)
+static void build_products(ir_builder *b, const char *name, primitive product)
 {
+    const ir_kind kind = primitives[product].result;
     ir_val sums[CHAINS];
     open_probe(b, name, kind, sums, CHAINS);
     const ir_val factor = ir_load(b, ir_vector(b, kind), ir_at(ir_arg(b, IR_PTR, PROBE_DATA), 0));
@@ -49,8 +53,10 @@ static void build_products(ir_builder *b, const char *name, ir_kind kind)
     for (int i = 0; i < PROBE_PRODUCTS; i++) {
         const ir_val sum = ir_get(b, sums[i % CHAINS]);
         ir_set(b, sums[i % CHAINS],
-               kind == IR_F32 ? ir_fma(b, factor, factor, sum)
-                              : ir_binary(b, IR_ADD, sum, ir_apply2(b, PRIM_DOT2_U8, sum, factor)));
+               product == PRIM_FMA ? ir_fma(b, factor, factor, sum)
+               : product == PRIM_DOT2_U8
+                   ? ir_binary(b, IR_ADD, sum, ir_apply2(b, product, sum, factor))
+                   : ir_accumulate(b, product, sum, factor, factor));
     }
     close_probe(b, sums, CHAINS);
 }
@@ -58,6 +64,6 @@ static void build_products(ir_builder *b, const char *name, ir_kind kind)
 void probe_build(ir_builder *b)
 {
     build_read(b);
-    build_products(b, "integers", IR_I16);
-    build_products(b, "floats", IR_F32);
+    build_products(b, "integers", matmul_product(b->target));
+    build_products(b, "floats", PRIM_FMA);
 }
