@@ -70,6 +70,8 @@ static int even_strips(int64_t strips, int most)
     return (int)ceil_div(strips, ceil_div(strips, most));
 }
 
+/* Merging parts costs more than sharing out heads, so the context is split only where those are
+ * few. */
 static knob_set knobs_for(const problem_space *space, int lanes, int products)
 {
     const int64_t queries = typical_queries(space), group = space->shape->sizes.group;
@@ -86,9 +88,7 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
                                            : heads >= 4         ? 2
                                            : heads > 1          ? 4
                                                                 : 8,
-                       [ATTENTION_SPAN] = prompt || heads >= 8 ? 1024
-                                          : heads > 1          ? 512
-                                                               : 256,
+                       [ATTENTION_SPAN] = prompt || heads > 1 ? 512 : 256,
                        [ATTENTION_PREFETCH] = true}};
     knobs.value[ATTENTION_STRIPS] =
         lanes == LANES_ELEMENTS

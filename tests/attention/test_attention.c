@@ -89,7 +89,7 @@ static knob_set random_attention_knobs(int kind)
                        [ATTENTION_QUERIES] = 8 << random_between(0, 6),
                        [ATTENTION_PARTS] = 2 << random_between(0, 2),
                        [ATTENTION_SPAN] = 32 << random_between(0, 3),
-                       [ATTENTION_PREFETCH] = random_between(0, 2)}};
+                       [ATTENTION_PREFETCH] = random_between(0, 1)}};
 }
 
 static trial_case random_case(void)
