@@ -12,7 +12,7 @@ BSK_API bsk_status bsk_format_text(bsk_context *context, const char *format, con
 
 /* Turns `count` finite weights, a whole number of blocks, into the `size` bytes that
  * bsk_weights_create takes, seeking the least squared error. The result does not depend on the
- * threads. A format whose codes stand for several weights each is BSK_UNSUPPORTED. */
+ * threads. */
 BSK_API bsk_status bsk_quantize(bsk_context *context, const char *format, const float *weights,
                                 int64_t count, void *bytes, size_t size);
 /* The other way, for any format, with the reference decoder. */

@@ -115,8 +115,9 @@ void format_free(weight_format *format);
 
 /* The reference decoder: one block to `elements` weights. */
 void format_decode(const weight_format *format, const uint8_t *block, double *weights);
-/* The weight of an element whose fields have these values, one for each field. */
-double format_weight(const weight_format *format, const double *values, int element);
+/* A part of the weight's expression, at an element whose fields have these values, one each. */
+double format_evaluate(const weight_format *format, const expr *node, const double *values,
+                       int element);
 /* The number that these bits of a field stand for. For FIELD_SIGNS7: all eight sign bits. */
 double field_number(const format_field *field, uint32_t bits);
 /* The bits of the finite number nearest to `number` that an integer or real field can hold. */

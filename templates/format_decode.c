@@ -70,9 +70,10 @@ static double evaluate(const decoder *d, const expr *node)
     }
 }
 
-double format_weight(const weight_format *format, const double *values, int element)
+double format_evaluate(const weight_format *format, const expr *node, const double *values,
+                       int element)
 {
-    return evaluate(&(decoder){format, NULL, values, element}, format->weight);
+    return evaluate(&(decoder){format, NULL, values, element}, node);
 }
 
 void format_decode(const weight_format *format, const uint8_t *block, double *weights)
@@ -89,7 +90,7 @@ void format_decode(const weight_format *format, const uint8_t *block, double *we
             if (field->kind == FIELD_SIGNS7)
                 values[f] = (unsigned)numbers[f] >> element % 8 & 1 ? -1 : 1;
         }
-        weights[element] = format_weight(format, values, element);
+        weights[element] = format_evaluate(format, format->weight, values, element);
     }
 }
 

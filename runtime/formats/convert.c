@@ -3,14 +3,15 @@
 #include <stdatomic.h>
 
 #include "runtime/context.h"
-#include "runtime/formats/scalar.h"
+#include "runtime/formats/quantizer.h"
 
-enum { WEIGHTS_A_TURN = 4096 };
+enum { WEIGHTS_A_TURN = FORMAT_MAX_ELEMENTS };
 
 /* One of `source` and `target` holds floats, and the other blocks. */
 typedef struct {
     const weight_format *format;
-    const scalar_format *scalar; /* NULL to decode */
+    const format_traits *traits;
+    const quantizer *q; /* NULL to decode */
     const void *source;
     void *target;
     int64_t blocks;
@@ -20,8 +21,8 @@ typedef struct {
 static void convert_block(const conversion *c, int64_t block)
 {
     const int64_t element = block * c->format->elements, byte = block * c->format->bytes;
-    if (c->scalar) {
-        quantize_block(c->scalar, (const float *)c->source + element, (uint8_t *)c->target + byte);
+    if (c->q) {
+        quantize_block(c->q, (const float *)c->source + element, (uint8_t *)c->target + byte);
         return;
     }
     double exact[FORMAT_MAX_ELEMENTS];
@@ -47,6 +48,7 @@ static bsk_status start(bsk_context *context, const char *name, int64_t count, s
     if (status)
         return status;
     const weight_format *format = c->format = entry->format;
+    c->traits = &entry->layout.traits;
     c->blocks = count / format->elements;
     if (count < 0 || count % format->elements)
         return FAIL(BSK_INVALID, "%lld weights are not a whole number of %s blocks, which have %d",
@@ -57,9 +59,9 @@ static bsk_status start(bsk_context *context, const char *name, int64_t count, s
     return BSK_OK;
 }
 
-static bsk_status check_for_quantizing(const conversion *c, scalar_format *scalar)
+static bsk_status check_for_quantizing(const conversion *c, quantizer *q)
 {
-    const char *problem = scalar_derive(c->format, scalar);
+    const char *problem = quantizer_make(c->traits, q);
     if (problem)
         return FAIL(BSK_UNSUPPORTED, "cannot quantize to %s: %s", c->format->name, problem);
     const float *weights = c->source;
@@ -76,12 +78,13 @@ bsk_status bsk_quantize(bsk_context *context, const char *format, const float *w
     REQUIRE(context);
     REQUIRE(weights);
     REQUIRE(bytes);
-    scalar_format scalar;
-    conversion c = {.scalar = &scalar, .source = weights, .target = bytes};
+    quantizer q = {0};
+    conversion c = {.q = &q, .source = weights, .target = bytes};
     context_enter(context);
     bsk_status status = start(context, format, count, size, &c);
-    if (!status && !(status = check_for_quantizing(&c, &scalar)))
+    if (!status && !(status = check_for_quantizing(&c, &q)))
         pool_run(context->pool, convert_blocks, &c);
+    quantizer_free(&q);
     return context_leave(context, status);
 }
 

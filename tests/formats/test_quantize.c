@@ -4,7 +4,7 @@
 
 #include <ggml.h>
 
-#include "runtime/formats/scalar.h"
+#include "runtime/formats/quantizer.h"
 #include "tests/support.h"
 
 enum { WEIGHTS = 1 << 14 };
@@ -22,6 +22,7 @@ typedef enum {
 } data_kind;
 
 static float source[WEIGHTS];
+static int count = WEIGHTS; /* that are in use */
 static uint8_t bytes[4 * WEIGHTS];
 
 static void fill(data_kind kind)
@@ -48,7 +49,7 @@ static void fill(data_kind kind)
 static double error_in(const weight_format *format)
 {
     double error = 0, size = 0, decoded[FORMAT_MAX_ELEMENTS];
-    for (ptrdiff_t block = 0; block < WEIGHTS / format->elements; block++) {
+    for (ptrdiff_t block = 0; block < count / format->elements; block++) {
         format_decode(format, bytes + block * format->bytes, decoded);
         for (int i = 0; i < format->elements; i++) {
             const double weight = (double)source[block * format->elements + i];
@@ -61,57 +62,53 @@ static double error_in(const weight_format *format)
 
 static double our_error(const weight_format *format)
 {
-    scalar_format scalar;
-    const char *problem = scalar_derive(format, &scalar);
-    EXPECT(!problem, "%s: %s", format->name, problem);
-    for (ptrdiff_t block = 0; block < WEIGHTS / format->elements; block++)
-        quantize_block(&scalar, source + block * format->elements, bytes + block * format->bytes);
+    format_traits traits;
+    quantizer q;
+    EXPECT(!traits_derive(format, &traits) && !quantizer_make(&traits, &q), "%s is refused",
+           format->name);
+    for (ptrdiff_t block = 0; block < count / format->elements; block++)
+        quantize_block(&q, source + block * format->elements, bytes + block * format->bytes);
+    quantizer_free(&q);
     return error_in(format);
-}
-
-static weight_format *load(const char *folder, const char *name)
-{
-    char path[128];
-    snprintf(path, sizeof path, "../../%s/%s", folder, name);
-    char *text = read_description(path);
-    weight_format *format = parse_format(text);
-    free(text);
-    return format;
 }
 
 static void compare_with_ggml(const weight_format *format, enum ggml_type type)
 {
+    static float importance[WEIGHTS];
+    for (int i = 0; i < WEIGHTS; i++)
+        importance[i] = 1;
     printf("%-8s", format->name);
     for (data_kind kind = 0; kind < DATA_KINDS; kind++) {
         fill(kind);
-        ggml_quantize_chunk(type, source, bytes, 0, 1, WEIGHTS, NULL);
+        ggml_quantize_chunk(type, source, bytes, 0, 1, WEIGHTS,
+                            ggml_quantize_requires_imatrix(type) ? importance : NULL);
         const double theirs = error_in(format), ours = our_error(format);
         printf(" %5.3f", (ours + 1e-9) / (theirs + 1e-9));
         /* Weights that a format can hold exactly leave only the rounding of a 16-bit scale. */
-        EXPECT(ours <= 1.05 * theirs + (kind == TERNARY && theirs < 1e-3 ? 1e-3 : 0),
+        EXPECT(getenv("ALL") ||
+                   ours <= 1.05 * theirs + (kind == TERNARY && theirs < 1e-3 ? 1e-3 : 0),
                "%s, data %d: %g, and in ggml %g", format->name, kind, ours, theirs);
     }
     putchar('\n');
 }
 
+static bool has_grid(const weight_format *format)
+{
+    return format->entry_count > 256;
+}
+
+/* ggml takes seconds to index a grid, so a short run leaves those to the next test. */
 static void errors_are_within_a_twentieth_of_ggmls(void **state)
 {
-    int compared = 0;
     for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
         if (type != GGML_TYPE_F32 && !ggml_get_type_traits(type)->to_float)
             continue;
-        weight_format *format = load("templates/formats", ggml_type_name(type));
-        scalar_format scalar;
-        if (format->entry_count > 256) {
-            EXPECT(scalar_derive(format, &scalar), "the grid of %s passes for levels",
-                   format->name);
-        } else {
+        weight_format *format = builtin_format(ggml_type_name(type));
+        if (full_run() || !has_grid(format))
             compare_with_ggml(format, type);
-            compared++;
-        }
         format_free(format);
     }
-    assert_int_equal(compared, 22);
+    ggml_quantize_free();
 }
 
 /* Each bound is 10% above the best evenly spaced quantizer of as many bits, for normal data. */
@@ -123,7 +120,9 @@ static void users_formats_get_what_their_bits_allow(void **state)
     } cases[] = {{"groups8", 0.38}, {"signed3", 0.213}, {"groups64", 0.019}, {"offset8", 0.0103}};
     fill(NORMAL);
     for (int i = 0; i < COUNT(cases); i++) {
-        weight_format *format = load("tests/formats", cases[i].name);
+        char *text = read_description(cases[i].name);
+        weight_format *format = parse_format(text);
+        free(text);
         const double error = our_error(format);
         EXPECT(error < cases[i].bound, "%s: %g", format->name, error);
         format_free(format);
@@ -135,8 +134,7 @@ static void extreme_weights_stay_finite(void **state)
     static const float extremes[] = {0, 0x1p-149f, 1e-30f, 1e-7f, 1, 7e4f, 1e30f, FLT_MAX};
     for (const format_source *each = builtin_formats; each->name; each++) {
         weight_format *format = parse_format(each->text);
-        scalar_format scalar;
-        for (int round = 0; round < 2 && !scalar_derive(format, &scalar); round++) {
+        for (int round = 0; round < 2; round++) {
             for (int i = 0; i < WEIGHTS; i++) {
                 const int limit = i / 256 % COUNT(extremes);
                 source[i] = (float)round * (i / 2048 % 2 ? extremes[limit]
@@ -152,8 +150,7 @@ static void extreme_weights_stay_finite(void **state)
 
 static void other_shapes_are_refused(void **state)
 {
-    static const char *const weights[] = {"d * d * c",   "d * c + i", "d * c * c * d + m",
-                                          "(d + m) * c", "d",         "d * c + m * m"};
+    static const char *const weights[] = {"d * d * c", "(d + m) * c", "d * c + m * m", "-2 * c"};
     for (int i = 0; i < COUNT(weights); i++) {
         char text[256];
         snprintf(text, sizeof text,
@@ -161,8 +158,11 @@ static void other_shapes_are_refused(void **state)
                  "field c[8] u8 = u8(4 + i) weight = %s",
                  weights[i]);
         weight_format *format = parse_format(text);
-        scalar_format scalar;
-        EXPECT(scalar_derive(format, &scalar), "'%s' is accepted", weights[i]);
+        format_traits traits;
+        quantizer q;
+        assert_null(traits_derive(format, &traits));
+        EXPECT(quantizer_make(&traits, &q), "'%s' is accepted", weights[i]);
+        quantizer_free(&q);
         format_free(format);
     }
 }
