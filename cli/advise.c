@@ -95,11 +95,19 @@ static void mark_unbeaten(json_t *candidates)
     }
 }
 
+/* For these, llama-quantize scales by the largest weight, which suits only ternary models. */
+static double error_when_made(const json_t *candidate)
+{
+    const char *format = text_of(candidate, "format");
+    const bool crude = strncmp(format, "tq", 2) == 0 || strcmp(format, "q2_0") == 0;
+    return (crude ? 2 : 1) * number_of(candidate, "weight_error");
+}
+
 /* Among those within the error, the fastest to generate; failing that, the most accurate. */
 static bool is_better_pick(const json_t *one, const json_t *other, double allowed)
 {
-    const double errors[] = {fmax(number_of(one, "weight_error"), allowed),
-                             fmax(number_of(other, "weight_error"), allowed)};
+    const double errors[] = {fmax(error_when_made(one), allowed),
+                             fmax(error_when_made(other), allowed)};
     if (errors[0] != errors[1])
         return errors[0] < errors[1];
     const double lead = number_of(one, "generated_tokens_per_second") -
@@ -127,10 +135,35 @@ static void write_path(FILE *out, const char *path, size_t length, const char *e
     fprintf(out, "%s'", ending);
 }
 
+/* The arguments of llama-quantize that give a format, where its name alone does not. */
+typedef struct {
+    const char *format, *options, *type;
+} recipe;
+
+static const char with_importance[] = " --imatrix imatrix.gguf";
+
+static recipe recipe_for(const char *format)
+{
+    static const recipe recipes[] = {
+        {"iq1_s", with_importance, "iq1_s"},
+        {"iq1_m", with_importance, "iq1_m"},
+        {"iq2_xxs", with_importance, "iq2_xxs"},
+        {"iq2_xs", with_importance, "iq2_xs"},
+        {"iq2_s", with_importance, "iq2_m"},
+        {"iq3_xxs", with_importance, "iq3_xxs"},
+        {"mxfp4", " --tensor-type weight=mxfp4", "q8_0"},
+        {"nvfp4", " --tensor-type weight=nvfp4", "q8_0"},
+        {"f8_e4m3", " --tensor-type weight=f8_e4m3", "q8_0"},
+    };
+    for (size_t i = 0; i < COUNT_OF(recipes); i++)
+        if (strcmp(recipes[i].format, format) == 0)
+            return recipes[i];
+    return (recipe){format, "", format};
+}
+
 static json_t *quantize_command(const source_model *model, const char *format)
 {
-    /* These have no name of their own among llama-quantize's file types. */
-    const bool by_tensor = strstr(format, "fp4") || strstr(format, "e4m3");
+    const recipe way = recipe_for(format);
     char *text, ending[64], *first = shards_path(model->path, &model->header, 0);
     size_t size, stem = strlen(first);
     if (model->header.shard_count > 1)
@@ -139,13 +172,11 @@ static json_t *quantize_command(const source_model *model, const char *format)
         stem -= 5;
     snprintf(ending, sizeof ending, "-%s.gguf", format);
     FILE *out = allocated(open_memstream(&text, &size));
-    fprintf(out, "llama-quantize --pure%s",
-            model->quantized_share > 0 ? " --allow-requantize" : "");
-    if (by_tensor)
-        fprintf(out, " --tensor-type weight=%s", format);
+    fprintf(out, "llama-quantize --pure%s%s",
+            model->quantized_share > 0 ? " --allow-requantize" : "", way.options);
     write_path(out, first, strlen(first), "");
     write_path(out, first, stem, ending);
-    fprintf(out, " %s", by_tensor ? "q8_0" : format);
+    fprintf(out, " %s", way.type);
     fclose(out);
     json_t *command = printable("%s", text);
     free(text);
@@ -236,9 +267,8 @@ static void print(const json_t *report)
     json_decref(rows);
     printf("\n* No other format beats it on all four counts.\n"
            "Speeds are summed from timings of the model's kernels, for a prompt of %d tokens.\n"
-           "Errors are those of Bespoke's quantizer. llama-quantize does far worse in q2_0, tq1_0 "
-           "and\n"
-           "tq2_0, unless the model was trained ternary.\n",
+           "Errors are of Bespoke's quantizer; llama-quantize doubles them in q2_0, tq1_0 and "
+           "tq2_0.\n",
            PROMPT_TOKENS);
     if (number_of(report, "quantized_share") > 0)
         printf("The source is already quantized (%.0f%% of its weights), so these errors come on "
@@ -251,6 +281,8 @@ static void print(const json_t *report)
                    ? "most accurate that fits"
                    : "fastest to generate at the usual accuracy of four bits",
                text_of(report, "command"));
+    if (text_of(report, "pick") && recipe_for(text_of(report, "pick")).options == with_importance)
+        puts("It needs an importance matrix: make imatrix.gguf with llama-imatrix first.");
 }
 
 const command_entry advise_command = {

@@ -83,14 +83,13 @@ static int block_of(const source_model *model, const char *format)
 const char *candidate_format(const source_model *model, const char *format, int64_t cols)
 {
     static const char *const fallbacks[][2] = {
-        {"iq4_xs", "iq4_nl"}, {"q2_0", "q4_0"},  {"q2_K", "q4_0"},
-        {"q3_K", "q4_0"},     {"tq1_0", "q4_0"}, {"tq2_0", "q4_0"},
-        {"q4_K", "q5_0"},     {"q5_K", "q5_1"},  {"q6_K", "q8_0"},
+        {"iq[123]_*", "iq4_nl"}, {"iq4_xs", "iq4_nl"}, {"q2_[0K]", "q4_0"}, {"q3_K", "q4_0"},
+        {"tq[12]_0", "q4_0"},    {"q4_K", "q5_0"},     {"q5_K", "q5_1"},    {"q6_K", "q8_0"},
     };
     if (cols % block_of(model, format) == 0)
         return format;
-    for (size_t i = 0; i < COUNT_OF(fallbacks); i++)
-        if (strcmp(format, fallbacks[i][0]) == 0)
+    for (size_t i = 0; i < COUNT_OF(fallbacks) && !formats_file(format); i++)
+        if (fnmatch(fallbacks[i][0], format, 0) == 0)
             return candidate_format(model, fallbacks[i][1], cols);
     return block_of(model, format) <= 32 ? "f16" : NULL;
 }

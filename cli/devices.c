@@ -20,7 +20,7 @@ exit_code device_open_with(const command_line *line, bsk_context_params params,
     if (code)
         return code;
     params.device = params.device ? params.device : option_text(line, &device_option);
-    params.threads = (int)threads;
+    params.threads = params.threads ? params.threads : (int)threads;
     params.log = log_message;
     if (bsk_context_create(&params, context))
         return fail_in_library();

@@ -7,7 +7,7 @@
 #include "options.h"
 
 exit_code device_open(const command_line *line, bsk_context **context);
-/* The same, with more parameters. A device that they name outranks the line's. */
+/* The same, with more parameters. A device or threads in them outrank the line's. */
 exit_code device_open_with(const command_line *line, bsk_context_params params,
                            bsk_context **context);
 json_t *device_json(const bsk_device_info *info);

@@ -41,6 +41,7 @@ class CommandTest(unittest.TestCase):
         self.path = self.folder / "my model.gguf"
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("BESPOKE_")}
         self.environment["BESPOKE_CACHE"] = SHARED_CACHE
+        self.environment["BESPOKE_TIMING_LOCK"] = str(self.folder / "turn")
 
     def use_cold_cache(self) -> None:
         self.environment["BESPOKE_CACHE"] = str(self.folder / "cache")

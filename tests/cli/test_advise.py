@@ -59,18 +59,25 @@ class Advise(CommandTest):
     def test_marks_and_picks_among_what_fits(self) -> None:
         self.path = self.folder / "it's $mine.GGUF"
         before = self.model(normal("w")).read_bytes()
-        report = self.report("advise", self.path, "--max-size", "22 KiB")
+        report = self.report("advise", self.path, "--max-size", "14 KiB")
         fitting = [c for c in report["candidates"] if c["fits"]]
-        self.assertEqual(fitting, [c for c in report["candidates"] if c["bytes"] <= 22 * 1024])
-        self.assertGreater(len(fitting), 2)
+        self.assertEqual([c["format"] for c in fitting], ["q1_0", "iq1_s", "tq1_0"])
         for one in report["candidates"]:
             unbeaten = one["fits"] and not any(beats(other, one) for other in fitting)
             self.assertEqual(one["unbeaten"], unbeaten)
-        self.assertEqual(report["pick"], "q2_K")
-        made = str(self.folder / "it's $mine-q2_K.gguf")
+        self.assertEqual(report["pick"], "iq1_s")
+        made = str(self.folder / "it's $mine-iq1_s.gguf")
         self.assertEqual(
             shlex.split(report["command"]),
-            ["llama-quantize", "--pure", str(self.path), made, "q2_K"],
+            [
+                "llama-quantize",
+                "--pure",
+                "--imatrix",
+                "imatrix.gguf",
+                str(self.path),
+                made,
+                "iq1_s",
+            ],
         )
         self.assertEqual(self.path.read_bytes(), before)
 
@@ -80,7 +87,7 @@ class Advise(CommandTest):
         first, second = gguf_writer.write_shards(
             self.folder, [[normal("a")], [Tensor("b", (256, ROWS), Q8_0, data=data)]]
         )
-        out, _ = self.text("advise", second, "--max-size", "35k")
+        out, _ = self.text("advise", second, "--max-size", "20k")
         self.assertIn("already quantized (50% of its weights)", out)
         self.assertRegex(out, r"\nq8_0 +0\.1 +- +- +0\.[34]\d% +-  too large\n")
         words = shlex.split(out.splitlines()[-1])

@@ -85,8 +85,7 @@ static void compare_with_ggml(const weight_format *format, enum ggml_type type)
         const double theirs = error_in(format), ours = our_error(format);
         printf(" %5.3f", (ours + 1e-9) / (theirs + 1e-9));
         /* Weights that a format can hold exactly leave only the rounding of a 16-bit scale. */
-        EXPECT(getenv("ALL") ||
-                   ours <= 1.05 * theirs + (kind == TERNARY && theirs < 1e-3 ? 1e-3 : 0),
+        EXPECT(ours <= 1.05 * theirs + (kind == TERNARY && theirs < 1e-3 ? 1e-3 : 0),
                "%s, data %d: %g, and in ggml %g", format->name, kind, ours, theirs);
     }
     putchar('\n');
@@ -111,6 +110,20 @@ static void errors_are_within_a_twentieth_of_ggmls(void **state)
     ggml_quantize_free();
 }
 
+/* No code of so many bits a weight does better on normal data than 2^-bits. */
+static void grids_come_near_the_least_error_of_their_bits(void **state)
+{
+    count = 2048;
+    fill(NORMAL);
+    for (const format_source *each = builtin_formats; each->name; each++) {
+        weight_format *format = parse_format(each->text);
+        const double least = exp2(-8.0 * format->bytes / format->elements);
+        const double error = has_grid(format) ? our_error(format) : least;
+        EXPECT(error < 1.6 * least, "%s: %g times the least", format->name, error / least);
+        format_free(format);
+    }
+}
+
 /* Each bound is 10% above the best evenly spaced quantizer of as many bits, for normal data. */
 static void users_formats_get_what_their_bits_allow(void **state)
 {
@@ -118,6 +131,7 @@ static void users_formats_get_what_their_bits_allow(void **state)
         const char *name;
         double bound;
     } cases[] = {{"groups8", 0.38}, {"signed3", 0.213}, {"groups64", 0.019}, {"offset8", 0.0103}};
+    count = WEIGHTS;
     fill(NORMAL);
     for (int i = 0; i < COUNT(cases); i++) {
         char *text = read_description(cases[i].name);
@@ -132,6 +146,7 @@ static void users_formats_get_what_their_bits_allow(void **state)
 static void extreme_weights_stay_finite(void **state)
 {
     static const float extremes[] = {0, 0x1p-149f, 1e-30f, 1e-7f, 1, 7e4f, 1e30f, FLT_MAX};
+    count = 4096;
     for (const format_source *each = builtin_formats; each->name; each++) {
         weight_format *format = parse_format(each->text);
         for (int round = 0; round < 2; round++) {
@@ -173,6 +188,7 @@ static void the_public_calls_agree_on_any_threads(void **state)
     static uint8_t made[SIZE];
     static float back[WEIGHTS], theirs[WEIGHTS];
     weight_format *format = builtin_format("q4_K");
+    count = WEIGHTS;
     fill(HEAVY_TAILS);
     our_error(format);
     ggml_get_type_traits(GGML_TYPE_Q4_K)->to_float(bytes, theirs, WEIGHTS);
@@ -216,6 +232,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(errors_are_within_a_twentieth_of_ggmls),
+        cmocka_unit_test(grids_come_near_the_least_error_of_their_bits),
         cmocka_unit_test(users_formats_get_what_their_bits_allow),
         cmocka_unit_test(extreme_weights_stay_finite),
         cmocka_unit_test(other_shapes_are_refused),
