@@ -310,6 +310,20 @@ static void assembly(lowering *l, const ir_node *node)
         gcc_jit_extended_asm_add_input_operand(statement, NULL, spelled->input[i], inputs[i]);
 }
 
+/* The compiler knows nothing of tile registers, so these keep their order. */
+static void tile_assembly(lowering *l, const ir_node *node)
+{
+    const spelling *spelled = target_spelling(l->module->target, node->primitive);
+    gcc_jit_rvalue *inputs[3] = {0};
+    for (int i = 0; i < 3 && spelled->input[i]; i++)
+        inputs[i] = value_of(l, node->arg[1 + i]);
+    gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, spelled->text);
+    gcc_jit_extended_asm_set_volatile_flag(statement, 1);
+    gcc_jit_extended_asm_add_clobber(statement, "memory");
+    for (int i = 0; i < 3 && inputs[i]; i++)
+        gcc_jit_extended_asm_add_input_operand(statement, NULL, spelled->input[i], inputs[i]);
+}
+
 static gcc_jit_block *new_block(lowering *l)
 {
     return gcc_jit_function_new_block(l->function, NULL);
@@ -405,7 +419,7 @@ static void lower(lowering *l, const ir_node *node)
         break;
     case IR_CHOOSE: choose(l, node); break;
     case IR_STORE: store(l, node); break;
-    case IR_PRIMITIVE: assembly(l, node); break;
+    case IR_PRIMITIVE: (node->primitive < PRIM_COUNT ? assembly : tile_assembly)(l, node); break;
     case IR_SET:
         gcc_jit_block_add_assignment(l->block, NULL, l->locals[node->arg[0].id],
                                      value_of(l, node->arg[1]));

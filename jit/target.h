@@ -45,6 +45,15 @@ typedef enum {
     PRIM_LOOKUP,     /* byte y (0 to 15) of the same 16 bytes of x; 0 where y is negative */
     PRIM_LOOKUP_I16, /* 16-bit lane y, modulo their count, of x followed by z */
     PRIM_COUNT,
+    /* On tile registers, with scalars for inputs. tiles.c defines these. */
+    PRIM_TILES_START = PRIM_COUNT, /* address of the shapes */
+    PRIM_TILES_END,
+    PRIM_TILE_ZERO,      /* tile */
+    PRIM_TILE_LOAD,      /* address, stride, tile */
+    PRIM_TILE_STORE,     /* likewise */
+    PRIM_TILE_DOT4,      /* sum, left, right */
+    PRIM_TILE_DOT2_BF16, /* likewise */
+    SPELLING_COUNT,
 } primitive;
 
 /* Extended assembly. Operands are numbered: the result (or the memory written), any temporary
@@ -68,16 +77,17 @@ typedef struct jit_target {
     int vector_bytes;
     int registers;                 /* vector registers */
     bool spare_adders;             /* integer adds have ports that dot products cannot use */
+    int tile_rows;                 /* of a tile register; 0 if it has none */
     const char *register_class;    /* their constraint letter */
     const char *const *options;    /* for the compiler, up to a NULL */
     const struct jit_target *base; /* spells what this one does not; it has the same vectors */
-    spelling spellings[PRIM_COUNT];
+    spelling spellings[SPELLING_COUNT];
 } jit_target;
 
 /* Every primitive in its portable definition, on 16-byte vectors. Runs on any CPU. */
 extern const jit_target target_portable;
 extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
-    target_avx512_bf16, target_avx512_amd;
+    target_avx512_bf16, target_avx512_amd, target_amx;
 extern const jit_target target_neon, target_neon_dotprod, target_neon_i8mm, target_neon_bf16;
 
 /* For each architecture from the best to the plainest, then the portable one, then NULL. */

@@ -149,3 +149,22 @@ const jit_target target_avx512_amd = {
     .spare_adders = true,
     .base = &target_avx512_bf16,
 };
+
+const jit_target target_amx = {
+    .name = "amx",
+    .architecture = "x86_64",
+    .features = AVX512_FEATURES " avx512vnni avx512bf16 amx-int8 amx-bf16 amx-tile",
+    AVX512_VECTORS,
+    .tile_rows = 16,
+    .base = &target_avx512_bf16,
+    .spellings =
+        {
+            [PRIM_TILES_START] = {"ldtilecfg (%0)", {"r"}},
+            [PRIM_TILES_END] = {"tilerelease"},
+            [PRIM_TILE_ZERO] = {"tilezero %%tmm%c0", {"i"}},
+            [PRIM_TILE_LOAD] = {"tileloadd (%0,%1,1), %%tmm%c2", {"r", "r", "i"}},
+            [PRIM_TILE_STORE] = {"tilestored %%tmm%c2, (%0,%1,1)", {"r", "r", "i"}},
+            [PRIM_TILE_DOT4] = {"tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0", {"i", "i", "i"}},
+            [PRIM_TILE_DOT2_BF16] = {"tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0", {"i", "i", "i"}},
+        },
+};

@@ -14,6 +14,8 @@ static const x86_report nehalem = {{0}, 0x3}, haswell = {{0x20001000, 0x20}, 0x7
                         skylake = {{0x20001000, 0xc0030020}, 0xe7},
                         ice_lake = {{0x20001000, 0xc0030020, 0x800}, 0xe7},
                         cooper_lake = {{0x20001000, 0xc0030020, 0x800, 0, 0x20}, 0xe7},
+                        sapphire_rapids = {{0x20001000, 0xc0030020, 0x800, 0x3400000, 0x30},
+                                           0x602e7},
                         zen3 = {{0x20001000, 0x20, 0, 0, 0, 0x40}, 0x7},
                         zen4 = {{0x20001000, 0xc0030020, 0x800, 0, 0x20, 0x40}, 0xe7};
 
@@ -47,11 +49,13 @@ static void each_generation_gets_its_best_target(void **state)
     assert_string_equal(choice(skylake, NULL), "avx512");
     assert_string_equal(choice(ice_lake, NULL), "avx512-vnni");
     assert_string_equal(choice(cooper_lake, NULL), "avx512-bf16");
+    assert_string_equal(choice(sapphire_rapids, NULL), "amx");
     assert_string_equal(choice(zen4, NULL), "avx512-amd");
 }
 
 static void registers_that_the_system_does_not_save_are_not_used(void **state)
 {
+    assert_string_equal(choice(saving(sapphire_rapids, 0x2e7), NULL), "avx512-bf16");
     assert_string_equal(choice(saving(zen4, 0x7), NULL), "avx2");
     assert_string_equal(choice(saving(zen4, 0x67), NULL), "avx2");
     assert_string_equal(choice(saving(zen4, 0x3), NULL), "portable");
