@@ -57,6 +57,7 @@ typedef struct {
                             block */
     int crossed;         /* twos of a chunk's steps: see matmul_wide.c */
     int reach[2];        /* of activations, below and above zero */
+    matrix_kind matrix;
     bool unpacked, unrolled;
     /* Chunks that the tile sums at once. If 2, they are woven: the low 16 bits of each lane belong
      * to the first and the high to the second, so one multiply widens and scales both. */

@@ -13,7 +13,9 @@ static const knob_row knob_rows[KNOB_COUNT] = {
                           {{0, 1, 2, 3, END}}},
     [KNOB_UNPACK] = {"unpack", {"unrolled", "loop", "slice"}, {{0, 1, 2, END}}},
     [KNOB_PANELS] = {"panels", {0}, {{1, 2, 3, 4, END}}},
-    [KNOB_TOKENS] = {"tokens", {0}, {{1, END}, {1, 2, 3, 4, 6, END}, {1, 2, 3, 4, 5, 6, 8, END}}},
+    [KNOB_TOKENS] = {"tokens",
+                     {0},
+                     {{1, END}, {1, 2, 3, 4, 6, END}, {1, 2, 3, 4, 5, 6, 8, 16, END}}},
     [KNOB_DEPTH] = {"depth", {0}, {{64, 128, 256, 512, 1024, 2048, END}}},
     [KNOB_PREFETCH] = {"prefetch",
                        {0},
@@ -21,6 +23,7 @@ static const knob_row knob_rows[KNOB_COUNT] = {
     [KNOB_ROW_TILES] = {"row_tiles", {0}, {{1, END}, {0}, {1, 4, END}, {1, 2, 4, 8, 16, END}}},
     [KNOB_TOKEN_BLOCK] = {"token_block", {0}, {{48, END}, {0}, {0}, {48, 96, 144, 264, 528, END}}},
     [KNOB_CROSSED] = {"crossed", {0}, {{0, END}, {0, END}, {0, 2, 3, 4, END}}},
+    [KNOB_MATRIX] = {"matrix", {"no", "yes"}, {{0, END}, {0, 1, END}}},
 };
 const knob_table matmul_knob_table = {knob_rows, KNOB_COUNT};
 
@@ -34,6 +37,13 @@ primitive matmul_product(const jit_target *target)
     return target_spelling(target, PRIM_DOT4)      ? PRIM_DOT4
            : target_spelling(target, PRIM_DOT4_I8) ? PRIM_DOT4_I8
                                                    : PRIM_DOT2_U8;
+}
+
+matrix_kind matmul_matrix(const jit_target *target)
+{
+    return target->tile_rows                        ? MATRIX_TILES
+           : target_spelling(target, PRIM_DOT8_2X2) ? MATRIX_PAIRS
+                                                    : MATRIX_NONE;
 }
 
 static bool has_wide_sums(const matmul_problem *problem)
@@ -85,6 +95,8 @@ static bool suits(const void *subject, int knob, int value)
     case KNOB_ACTIVATIONS: return suits_activations(problem, value);
     case KNOB_UNPACK: return suits_unpack(problem, value);
     case KNOB_DEPTH: return value >= problem->layout->elements;
+    case KNOB_TOKENS: return value <= MAX_TILE_TOKENS || value == problem->target->tile_rows;
+    case KNOB_MATRIX: return !value || matmul_matrix(problem->target) != MATRIX_NONE;
     case KNOB_CROSSED:
         return !value ||
                (matmul_product(problem->target) == PRIM_DOT4 &&
@@ -117,11 +129,25 @@ static bool unpacking_fits(const matmul_problem *problem, const int *v)
     return v[KNOB_UNPACK] == UNPACK_IN_LOOP || v[KNOB_ACTIVATIONS] != ACTIVATIONS_BF16;
 }
 
+static bool matrix_fits(const matmul_problem *problem, const int *v)
+{
+    const bool integer = v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8;
+    if (v[KNOB_CROSSED] || (integer && v[KNOB_UNPACK] != UNPACK_TO_SLICE))
+        return false;
+    if (matmul_matrix(problem->target) == MATRIX_PAIRS)
+        return integer && v[KNOB_TOKENS] % 2 == 0 &&
+               v[KNOB_TOKENS] * (v[KNOB_PANELS] + 1) < problem->target->registers;
+    return v[KNOB_TOKENS] == problem->target->tile_rows &&
+           (integer ? v[KNOB_PANELS] <= 2 : v[KNOB_ACTIVATIONS] == ACTIVATIONS_BF16);
+}
+
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs)
 {
     const int *v = knobs->value;
     if (!knobs_are_offered(offer_of(problem), knobs) || !unpacking_fits(problem, v))
         return false;
+    if (v[KNOB_MATRIX] || v[KNOB_TOKENS] > MAX_TILE_TOKENS)
+        return v[KNOB_MATRIX] && matrix_fits(problem, v);
     if (v[KNOB_CROSSED] &&
         (v[KNOB_UNPACK] != UNPACK_TO_SLICE || v[KNOB_ACTIVATIONS] < ACTIVATIONS_INT8))
         return false;
@@ -153,6 +179,21 @@ static bool crosses_by_default(const matmul_problem *problem)
     const format_traits *t = &problem->layout->traits;
     return problem->target->spare_adders && problem->bucket >= 2 &&
            suits(problem, KNOB_CROSSED, 1) && t->high - t->low <= 24;
+}
+
+/* Or the same knobs, if the problem allows no matrix instruction. */
+static matmul_knobs with_matrix(const matmul_problem *problem, matmul_knobs knobs)
+{
+    matmul_knobs changed = knobs;
+    int *v = changed.value;
+    const bool integer = v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8;
+    const int tile_rows = problem->target->tile_rows;
+    v[KNOB_MATRIX] = true;
+    v[KNOB_UNPACK] = integer ? UNPACK_TO_SLICE : UNPACK_IN_LOOP;
+    v[KNOB_TOKENS] = tile_rows ? tile_rows : 4;
+    v[KNOB_PANELS] = !integer ? 4 : tile_rows ? 1 : 3;
+    v[KNOB_DEPTH] = 512;
+    return matmul_knobs_valid(problem, &changed) ? changed : knobs;
 }
 
 matmul_knobs matmul_default_knobs(const matmul_problem *problem)
@@ -197,7 +238,8 @@ void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_CO
     others[0].float_activations = true;
     others[1].bucket = (int)min_i64(problem->bucket + 1, BUCKET_COUNT - 1);
     others[2].bucket = (int)max_i64(problem->bucket - 1, 0);
-    for (int i = 1; i < SEED_COUNT; i++) {
+    seeds[SEED_COUNT - 1] = with_matrix(problem, own);
+    for (int i = 1; i < SEED_COUNT - 1; i++) {
         seeds[i] = matmul_default_knobs(&others[i - 1]);
         for (int knob = 0; knob < KNOB_COUNT; knob++)
             if (!knob_is_offered(offer_of(problem), knob, seeds[i].value[knob]))

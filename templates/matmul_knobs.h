@@ -18,6 +18,7 @@ typedef enum {
     KNOB_ROW_TILES,   /* that share a slice of activations */
     KNOB_TOKEN_BLOCK, /* tokens that share a slice of weights */
     KNOB_CROSSED,     /* twos of a chunk's 8 steps that take one multiply */
+    KNOB_MATRIX,      /* whether products use the target's matrix instruction */
     KNOB_COUNT,
 } matmul_knob;
 
@@ -33,7 +34,8 @@ enum {
     UNPACK_IN_LOOP,  /* weights are decoded in registers, for each tile of tokens */
     UNPACK_TO_SLICE, /* once, into scratch memory */
 };
-enum { MAX_PANELS = 4, MAX_TILE_TOKENS = 8 };
+enum { MAX_PANELS = 4, MAX_TILE_TOKENS = 8, MAX_MATRIX_TOKENS = 16 };
+typedef enum { MATRIX_NONE, MATRIX_PAIRS, MATRIX_TILES } matrix_kind; /* see matmul_matrix.c */
 
 typedef knob_set matmul_knobs;
 extern const knob_table matmul_knob_table;
@@ -52,6 +54,7 @@ typedef struct {
 bool matmul_knob_suits(const matmul_problem *problem, int knob, int value);
 /* The target's best dot product of bytes. */
 primitive matmul_product(const jit_target *target);
+matrix_kind matmul_matrix(const jit_target *target);
 
 /* The values of a knob that are worth trying, in order. Returns their count. */
 int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,
@@ -61,8 +64,9 @@ bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs
 /* The untuned choice. It rounds activations no more coarsely than the error limit's model. */
 matmul_knobs matmul_default_knobs(const matmul_problem *problem);
 /* Where a search starts: the default, then kernels that are several knobs away from it, namely the
- * defaults for float activations and for the neighbouring buckets. Some may repeat. */
-enum { SEED_COUNT = 4 };
+ * defaults for float activations and for the neighbouring buckets, and the one with a matrix
+ * instruction. Some may repeat. */
+enum { SEED_COUNT = 5 };
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT]);
 /* The plainest kernel, for when the default fails its check. */
 matmul_knobs matmul_simplest_knobs(const matmul_problem *problem);

@@ -151,11 +151,13 @@ static void build_multiply(ir_builder *b, const matmul_plan *p)
         (int64_t)PACE_ONE * p->layout->bytes * p->lanes / p->layout->elements;
     n.token_pace = ir_binary(b, IR_DIV, ir_index(b, column_bytes), n.tokens);
     clear_sums(&n);
+    const tile_set tiles = p->matrix == MATRIX_TILES ? start_tiles(b, p) : (tile_set){0};
 
     const ir_val activations = ir_var(b, ir_arg(b, IR_PTR, MULTIPLY_ACTIVATIONS));
     const ir_val first_block = ir_for(b, ir_index(b, 0), n.blocks, p->slice_blocks);
     const ir_val tile = ir_repeat(b, n.tiles);
-    const weight_slice slice = locate_slice(&n, tile, first_block);
+    weight_slice slice = locate_slice(&n, tile, first_block);
+    slice.tiles = &tiles;
     if (p->unpacked)
         unpack_slice(&slice);
     const ir_val sums = ir_element(b, n.sums, tile, n.tile_sums_bytes);
@@ -164,6 +166,8 @@ static void build_multiply(ir_builder *b, const matmul_plan *p)
     ir_advance(b, activations, ir_arg(b, IR_I64, MULTIPLY_SLICE_STRIDE));
     ir_end(b);
 
+    if (p->matrix == MATRIX_TILES)
+        tiles_end(&tiles);
     store_sums(&n);
     ir_end(b);
 }

@@ -1,6 +1,7 @@
 /* What the files of the matmul template share. */
 #pragma once
 
+#include "jit/tiles.h"
 #include "templates/matmul.h"
 
 enum { PACE_SHIFT = 16, PACE_ONE = 1 << PACE_SHIFT };
@@ -16,8 +17,9 @@ typedef struct {
     ir_val unpacked;                /* scratch for the decoded slice */
     /* Every tile of tokens prefetches its share of the weights that come next, so that memory is
      * busy all the time. */
-    ir_val lead; /* from a panel's slice to this tile's share */
-    ir_val pace; /* bytes of that for each column, in 1/PACE_ONE */
+    ir_val lead;           /* from a panel's slice to this tile's share */
+    ir_val pace;           /* bytes of that for each column, in 1/PACE_ONE */
+    const tile_set *tiles; /* if the plan has tile registers */
 } weight_slice;
 
 /* A place in a slice: the start of a block, or of a chunk in it. */
@@ -65,6 +67,21 @@ ir_val add_two_steps(ir_builder *b, const matmul_plan *p, int step, ir_val sum,
 ir_val token_start(ir_builder *b, const matmul_plan *p, ir_val record, int group);
 ir_val row_start(ir_builder *b, const matmul_plan *p, const ir_val steps[STEPS], int group);
 
+/* matmul_matrix.c. `records` is the first token's chunk; sums are in the order [token][panel]. */
+
+tile_set start_tiles(ir_builder *b, const matmul_plan *p);
+/* Narrower tiles of tokens stay in vector registers. */
+bool takes_tiles(const weight_slice *s, int tokens);
+/* Returns the address of the sums. */
+ir_val sum_group_in_tiles(const weight_slice *s, const weight_cursor *at, ir_val records,
+                          int group);
+/* As multiply_tile. */
+void multiply_floats_in_tiles(const weight_slice *s, ir_val activations, ir_val sums);
+/* Two steps of all rows become both steps of the low rows, and of the high ones. */
+void pair_steps(ir_builder *b, ir_val steps[2]);
+void sum_group_in_pairs(const weight_slice *s, const weight_cursor *at, ir_val records, int tokens,
+                        int group, ir_val *sums);
+
 /* matmul_weights.c */
 ir_val panel_start(const weight_slice *s, ir_val panel);
 weight_cursor block_cursor(const weight_slice *s, ir_val block);
@@ -74,6 +91,8 @@ weight_cursor advance_cursor(const weight_slice *s, const weight_cursor *from, i
 
 ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_part part, int group,
                        int panel);
+
+ir_address unpacked_slot(const weight_slice *s, const weight_cursor *at, int panel, int index);
 
 void unpack_slice(const weight_slice *s);
 /* The `index`th vector of weights as they are multiplied, from wherever the plan keeps them. */

@@ -111,6 +111,7 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .unpacked = v[KNOB_UNPACK] == UNPACK_TO_SLICE,
         .unrolled = v[KNOB_UNPACK] == UNPACK_UNROLLED,
         .crossed = v[KNOB_CROSSED],
+        .matrix = v[KNOB_MATRIX] ? matmul_matrix(target) : MATRIX_NONE,
         .weave = 1,
         .codes.bias = t->low,
     };

@@ -3,7 +3,7 @@
 #include "jit/primitives.h"
 #include "templates/matmul_parts.h"
 
-enum { MAX_CELLS = MAX_TILE_TOKENS * MAX_PANELS };
+enum { MAX_CELLS = MAX_MATRIX_TOKENS * MAX_PANELS };
 
 /* A cell is one token with one panel; it has the index token * panels + panel. */
 typedef struct {
@@ -119,6 +119,24 @@ static void sum_wide_group(const tile *t, int group, ir_val *sums)
     }
 }
 
+static void sum_matrix_group(const tile *t, int group, ir_val *sums)
+{
+    ir_builder *b = t->b;
+    const matmul_plan *p = t->plan;
+    ir_val stored = {0}, start = {0};
+    if (p->matrix == MATRIX_PAIRS)
+        sum_group_in_pairs(t->slice, &t->at, t->activations, t->tokens, group, sums);
+    else
+        stored = sum_group_in_tiles(t->slice, &t->at, t->activations, group);
+    for (int cell = 0; cell < t->cells; cell++) {
+        if (p->has_starts && cell % p->panels == 0)
+            start = broadcast(t, cell / p->panels, p->starts_at + 4 * group);
+        if (stored.id)
+            sums[cell] = ir_load(b, ir_vector(b, IR_I32), vector_at(b, stored, cell));
+        sums[cell] = ir_combine(b, IR_ADD, ir_as(b, IR_I32, sums[cell]), start);
+    }
+}
+
 static bool scales_tokens_last(const matmul_plan *p)
 {
     return p->wide && p->block_scaled;
@@ -194,7 +212,9 @@ static void integer_chunk(tile *t, ir_val *block_sums)
     const matmul_plan *p = t->plan;
     for (int group = 0; group < p->groups; group++) {
         ir_val group_sums[MAX_CELLS] = {0};
-        if (p->wide)
+        if (p->matrix == MATRIX_PAIRS || takes_tiles(t->slice, t->tokens))
+            sum_matrix_group(t, group, group_sums);
+        else if (p->wide)
             sum_wide_group(t, group, group_sums);
         else
             accumulate_group(t, group, p->integer_scales ? block_sums : group_sums);
@@ -312,6 +332,10 @@ void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val
 {
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
+    if (!p->integer && takes_tiles(s, tokens)) {
+        multiply_floats_in_tiles(s, activations, sums);
+        return;
+    }
     tile t = {
         .b = b, .plan = p, .slice = s, .tokens = tokens, .cells = tokens * p->panels, .sums = sums};
     if (!scales_tokens_last(p))

@@ -100,8 +100,7 @@ static ir_val dequantize(const weight_slice *s, const weight_cursor *at, int pan
     return ir_fma(s->b, value, scale, header_floats(s, at, SLOT_OFFSET, group, panel));
 }
 
-static ir_address unpacked_slot(const weight_slice *s, const weight_cursor *at, int panel,
-                                int index)
+ir_address unpacked_slot(const weight_slice *s, const weight_cursor *at, int panel, int index)
 {
     return ir_past(vector_at(s->b, at->unpacked, index * s->plan->panels + panel),
                    s->plan->header_bytes);
@@ -145,6 +144,16 @@ static void weave_block(const weight_slice *s, const weight_cursor *block)
     ir_end(b);
 }
 
+/* Stores a step and the one before it, once it has both. */
+static void store_paired(const weight_slice *s, const weight_cursor *at, ir_val *steps, int step)
+{
+    if (step % 2 == 0)
+        return;
+    pair_steps(s->b, &steps[step - 1]);
+    for (int i = step - 1; i <= step; i++)
+        ir_store(s->b, unpacked_slot(s, at, 0, i), steps[i]);
+}
+
 /* `starts` is a variable, for the block's slot. */
 static void unpack_chunk(const weight_slice *s, const weight_cursor *at, ir_val starts)
 {
@@ -155,7 +164,9 @@ static void unpack_chunk(const weight_slice *s, const weight_cursor *at, ir_val 
         steps[i] = p->layout->traits.bare ? bare_weights(s, at, 0, i) : decode_step(s, at, 0, i);
         if (p->crossed)
             steps[i] = lift_step(b, p, i, steps[i]);
-        if (p->integer || p->layout->traits.bare)
+        if (p->matrix == MATRIX_PAIRS)
+            store_paired(s, at, steps, i);
+        else if (p->integer || p->layout->traits.bare)
             ir_store(b, unpacked_slot(s, at, 0, i), steps[i]);
         else
             for (int column = i * STEP; column < (i + 1) * STEP; column++)
