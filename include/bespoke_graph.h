@@ -5,7 +5,7 @@
  * A graph is an array of nodes, and means what they would do if they ran one by one. Addresses are
  * its only edges, so a view is just another tensor, and memory may be reused as the app likes. */
 
-#define BSK_MAX_NODES (1 << 20)
+#define BSK_MAX_NODES (1 << 16)
 #define BSK_MAX_SOURCES 5
 
 typedef struct {
@@ -52,7 +52,8 @@ typedef enum {
      * neighbours share a matrix, as do N / n. Weights are one matrix. */
     BSK_OP_MATMUL,
     /* Weights a [cols, rows, experts], made with rows * experts rows, where 16 divides rows;
-     * b [cols, used or 1, tokens]; and i32 experts c [used, tokens], give [rows, used, tokens]. */
+     * b [cols, used or 1, tokens]; and i32 experts c [used, tokens], give [rows, used, tokens].
+     * Expert -1 gives zeros. */
     BSK_OP_EXPERT_MATMUL,
     /* Queries a [head, tokens, heads, n], keys b [head, context, kv heads, n], values c [value
      * head, context, kv heads, n], a mask (d) [context, tokens, heads or 1, n or 1] that is added

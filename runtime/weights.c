@@ -1,18 +1,10 @@
 /* Weights, and multiplying by them. */
+#include "runtime/weights.h"
+
 #include <stdlib.h>
 
-#include "runtime/gpu/matmul.h"
 #include "runtime/kernels.h"
 #include "runtime/tune.h"
-
-struct bsk_weights {
-    bsk_context *context;
-    shape_entry *shape;
-    const code_module *packer;
-    heap_block memory;
-    packed_matrix matrix; /* on a GPU, only its sizes */
-    gpu_matrix on_gpu;
-};
 
 static bsk_status check_size(const shape_entry *shape, size_t size)
 {

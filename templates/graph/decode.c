@@ -7,8 +7,9 @@
 #include <string.h>
 
 #include "jit/primitives.h"
+#include "templates/numbers.h"
 
-enum { MAX_LANES = IR_MAX_LANES / 4, LOOKUP_ENTRIES = 16 };
+enum { MAX_LANES = IR_MAX_LANES / 4, SHORT_TABLE = 16 };
 
 /* For each lane: the value of `i`, and the first byte of its block. */
 typedef struct {
@@ -185,25 +186,6 @@ static ir_val read_halves(decoder *d, const expr *source, const lane_places *at)
     return ir_read(b, PRIM_LOAD_F16, detour);
 }
 
-/* Each byte of a short table's entries is looked up on its own. */
-static ir_val shuffle_entries(ir_builder *b, const uint32_t *entries, int count, ir_val index)
-{
-    const ir_val low_byte_only = ir_immediate(b, IR_OR, index, 0x80808000);
-    ir_val result = ir_splat(b, IR_U32, 0);
-    for (int shift = 0; shift < 32; shift += 8) {
-        uint8_t bytes[IR_MAX_LANES], any = 0;
-        for (int i = 0; i < b->target->vector_bytes; i++)
-            any |= bytes[i] = (uint8_t)(entries[i % LOOKUP_ENTRIES % count] >> shift);
-        if (!any)
-            continue;
-        const ir_val plane = ir_load(b, ir_vector(b, IR_U8),
-                                     ir_at(ir_data(b, bytes, (size_t)b->target->vector_bytes), 0));
-        const ir_val found = ir_as(b, IR_U32, ir_apply2(b, PRIM_LOOKUP, plane, low_byte_only));
-        result = ir_binary(b, IR_OR, ir_immediate(b, IR_SHL, found, shift), result);
-    }
-    return result;
-}
-
 static ir_val look_up(ir_builder *b, const double *numbers, int count, bool real, ir_val index)
 {
     uint32_t *entries = calloc((size_t)count, sizeof *entries);
@@ -213,34 +195,23 @@ static ir_val look_up(ir_builder *b, const double *numbers, int count, bool real
     }
     for (int i = 0; i < count; i++)
         entries[i] = (uint32_t)number_bits(numbers[i], real);
-    index = ir_as(b, IR_U32, index);
-    const ir_val found = count <= LOOKUP_ENTRIES
-                             ? shuffle_entries(b, entries, count, index)
-                             : ir_gather(b, ir_data(b, entries, 4 * (size_t)count), index);
+    const ir_val found = ir_gather(b, ir_data(b, entries, 4 * (size_t)count), index);
     free(entries);
     return ir_as(b, real ? IR_F32 : IR_I32, found);
 }
 
-static ir_val field_numbers(decoder *d, const format_field *field, const lane_places *at)
+static ir_val field_values(decoder *d, const format_field *field, const lane_places *at)
 {
-    ir_builder *b = d->b;
     if (field->kind == FIELD_F16)
         return read_halves(d, field->source, at);
     const lane_values source = evaluate(d, field->source, at);
     const ir_val bits = as_vector(d, &source, IR_I32);
-    switch (field->kind) {
-    case FIELD_UNSIGNED: return bits;
-    case FIELD_SIGNED:
-        return ir_immediate(b, IR_SHR, ir_immediate(b, IR_SHL, bits, 32 - field->bits),
-                            32 - field->bits);
-    case FIELD_BF16: return ir_as(b, IR_F32, ir_immediate(b, IR_SHL, bits, 16));
-    case FIELD_F32: return ir_as(b, IR_F32, bits);
-    default: break;
-    }
-    double numbers[256]; /* the other kinds have at most 8 bits */
-    for (uint32_t i = 0; i < 1u << field->bits; i++)
-        numbers[i] = field_number(field, i);
-    return look_up(b, numbers, 1 << field->bits, field_is_real(field), bits);
+    if (field->kind != FIELD_SIGNS7)
+        return field_numbers(d->b, field, bits);
+    double signs[128];
+    for (uint32_t i = 0; i < 128; i++)
+        signs[i] = field_number(field, i);
+    return look_up(d->b, signs, 128, false, bits);
 }
 
 /* Each element's own sign, out of those of its run of eight. */
@@ -260,7 +231,7 @@ static ir_val read_field(decoder *d, int which, const lane_places *elements)
     for (int lane = 0; lane < d->lanes; lane++)
         at.index[lane] = at.index[lane] * field->count / d->format->elements;
     if (!d->last_value[which].id || memcmp(&at, &d->last_places[which], sizeof at) != 0) {
-        d->last_value[which] = field_numbers(d, field, &at);
+        d->last_value[which] = field_values(d, field, &at);
         d->last_places[which] = at;
     }
     const ir_val value = d->last_value[which];
@@ -370,6 +341,11 @@ static lane_values table_entry(decoder *d, const expr *node, const lane_places *
 {
     const format_table *table = &d->format->tables[node->which];
     lane_values index = evaluate(d, node->arg[0], at);
+    if (index.vector.id && table->count <= SHORT_TABLE) {
+        const ir_val floats = look_up_floats(d->b, d->format, table, SHORT_TABLE, index.vector);
+        if (table->real || fmax(table->high, -table->low) < 1 << 22)
+            return (lane_values){table->real ? floats : ir_apply1(d->b, PRIM_ROUND, floats)};
+    }
     if (index.vector.id)
         return (lane_values){look_up(d->b, d->format->entries + table->first, table->count,
                                      table->real, index.vector)};

@@ -1,4 +1,6 @@
-foreach name : ['decode']
-  test('graph-' + name, executable('test-' + name, 'test_' + name + '.c', dependencies: support_dep),
+sketches = static_library('sketches', 'compare.c', 'decoder.c', 'sketch.c', dependencies: support_dep)
+foreach name : ['decode', 'decoders', 'rows']
+  test('graph-' + name,
+       executable('test-' + name, 'test_' + name + '.c', link_with: sketches, dependencies: support_dep),
        env: support_env, depends: worker, timeout: 600)
 endforeach

@@ -1,0 +1,183 @@
+#include "runtime/graph/lone_stages.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "templates/pack.h"
+
+enum { SINE_COST = 64 /* in elements of a row program */ };
+
+static float float_at(const uint8_t *address)
+{
+    float number;
+    memcpy(&number, address, sizeof number);
+    return number;
+}
+
+static int64_t index_at(const uint8_t *address, int bytes)
+{
+    union {
+        int32_t narrow;
+        int64_t wide;
+    } index;
+    memcpy(&index, address, bytes == 8 ? 8 : 4);
+    return bytes == 8 ? index.wide : index.narrow;
+}
+
+static uint8_t *row_of(const view *v, const row_box *box)
+{
+    return v->data + box->first[1] * v->stride[1] + box->first[2] * v->stride[2] +
+           box->first[3] * v->stride[3];
+}
+
+static float or_else(float given, float otherwise)
+{
+    return given != 0 ? given : otherwise;
+}
+
+rope_table rope_table_for(const graph_node *rope)
+{
+    const view *positions = &rope->source[1], *divisors = &rope->source[2];
+    bsk_rope_params params = rope->given->rope;
+    params.dims = (int)rope_dims(rope);
+    params.base = or_else(params.base, 10000);
+    params.scale = or_else(params.scale, 1);
+    params.gain = or_else(params.gain, 1);
+    return (rope_table){params,
+                        positions->data,
+                        divisors->data,
+                        positions->size[0],
+                        positions->stride[0],
+                        divisors->stride[0],
+                        {rope->writer[1], rope->writer[2]}};
+}
+
+bool rope_tables_equal(const rope_table *x, const rope_table *y)
+{
+    const bsk_rope_params *p = &x->params, *q = &y->params;
+    return p->dims == q->dims && p->neox == q->neox && p->base == q->base && p->scale == q->scale &&
+           p->gain == q->gain && p->yarn == q->yarn && p->yarn_low == q->yarn_low &&
+           p->yarn_high == q->yarn_high && x->positions == y->positions &&
+           x->divisors == y->divisors && x->tokens == y->tokens &&
+           x->position_stride == y->position_stride && x->divisor_stride == y->divisor_stride &&
+           x->writers[0] == y->writers[0] && x->writers[1] == y->writers[1];
+}
+
+static double pair_scale(const rope_table *table, int pair)
+{
+    const bsk_rope_params *p = &table->params;
+    const float ramp = ((float)pair - p->yarn_low) / fmaxf(p->yarn_high - p->yarn_low, 0.001f);
+    const double unscaled = (double)(p->yarn * (1 - fminf(fmaxf(ramp, 0), 1)));
+    const float divisor =
+        table->divisors ? float_at(table->divisors + pair * table->divisor_stride) : 1;
+    return (unscaled + (1 - unscaled) * (double)p->scale) / (double)divisor;
+}
+
+/* Angles are float64 until they are within one turn, so that far positions lose nothing. */
+static void fill_rope_rows(const void *work, int64_t first, int64_t end, runner *r)
+{
+    const rope_table *table = work;
+    const bsk_rope_params *p = &table->params;
+    const double ratio = pow((double)p->base, -2.0 / p->dims);
+    double frequency = 1 / (2 * M_PI);
+    for (int pair = 0; pair < p->dims / 2; pair++, frequency *= ratio) {
+        const double turns_a_position = frequency * pair_scale(table, pair);
+        const int one = p->neox ? pair : 2 * pair, other = one + (p->neox ? p->dims / 2 : 1);
+        for (int64_t token = first; token < end; token++) {
+            const double turns =
+                turns_a_position *
+                (double)index_at(table->positions + token * table->position_stride, 4);
+            const float angle = (float)(2 * M_PI * (turns - rint(turns)));
+            float *cosines = table->rows + 2 * token * p->dims, *sines = cosines + p->dims;
+            cosines[one] = cosines[other] = p->gain * cosf(angle);
+            sines[other] = p->gain * sinf(angle);
+            sines[one] = -sines[other];
+        }
+    }
+}
+
+stage rope_stage(const rope_table *table)
+{
+    const int64_t share = 4 * rows_a_share((int64_t)SINE_COST * table->params.dims / 2);
+    return (stage){fill_rope_rows, table, table->tokens, share, share};
+}
+
+typedef struct {
+    float number;
+    int32_t place;
+} ranked;
+
+/* By insertion: most numbers fail one comparison with the last. Of equals, the first wins. */
+static void rank_rows(const void *work, int64_t first, int64_t end, runner *r)
+{
+    const view *numbers = &((const ranking *)work)->numbers,
+               *places = &((const ranking *)work)->places;
+    const int64_t k = places->size[0];
+    ranked *best = (ranked *)(void *)r->scratch;
+    for (; first < end; first++) {
+        const row_box box = row_box_of(numbers->size, first);
+        const uint8_t *row = row_of(numbers, &box);
+        for (int32_t i = 0; i < numbers->size[0]; i++) {
+            const float number = float_at(row + i * numbers->stride[0]);
+            int64_t at = min_i64(i, k);
+            for (; at > 0 && number > best[at - 1].number; at--)
+                best[at] = best[at - 1];
+            best[at] = (ranked){number, i};
+        }
+        for (int64_t i = 0; i < k; i++)
+            memcpy(row_of(places, &box) + i * places->stride[0], &best[i].place, sizeof(int32_t));
+    }
+}
+
+stage ranking_stage(const ranking *work)
+{
+    const int64_t *size = work->numbers.size;
+    return (stage){rank_rows, work, element_count(size) / size[0], rows_a_share(8 * size[0])};
+}
+
+int64_t ranking_scratch(const ranking *work)
+{
+    return (work->places.size[0] + 1) * (int64_t)sizeof(ranked);
+}
+
+static int64_t packed_blocks(const packed_matrix *m)
+{
+    return ceil_div(m->cols, m->layout->elements);
+}
+
+static void gather_packed(const void *work, int64_t first, int64_t end, runner *r)
+{
+    const packed_gather *g = work;
+    const packed_matrix *m = g->weights;
+    const int64_t row_bytes = packed_blocks(m) * m->layout->file_bytes;
+    for (; first < end; first++) {
+        const row_box box = row_box_of(g->convert->size, first);
+        const int64_t row = index_at(row_of(&g->index, &box), g->index.bytes);
+        if (row < 0 || row >= m->rows) {
+            r->fault = 1;
+            continue;
+        }
+        const int64_t panel = row / m->lanes;
+        if (r->kept != panel + 1)
+            g->unpack((kernel_arg[PACK_ARGS]){[PACK_FILE].pointer = r->scratch,
+                                              [PACK_ROW_BYTES].number = row_bytes,
+                                              [PACK_PANEL].pointer =
+                                                  m->bytes + panel * matrix_panel_bytes(m),
+                                              [PACK_BLOCKS].number = packed_blocks(m)});
+        r->kept = panel + 1;
+        row_call_run(g->convert, &box, &(tile_set){r->scratch + row % m->lanes * row_bytes}, r);
+    }
+}
+
+stage packed_gather_stage(const packed_gather *work)
+{
+    const int64_t *size = work->convert->size;
+    return (stage){gather_packed, work, element_count(size) / size[0],
+                   rows_a_share(work->weights->lanes * size[0])};
+}
+
+int64_t packed_gather_scratch(const packed_gather *work)
+{
+    const packed_matrix *m = work->weights;
+    return m->lanes * packed_blocks(m) * m->layout->file_bytes;
+}

@@ -1,0 +1,36 @@
+/* Stages that are neither a matmul nor only a row program. */
+#pragma once
+
+#include "runtime/graph/node.h"
+#include "runtime/graph/row_call.h"
+
+/* The table that a rotation reads: see STEP_TURN_NEIGHBOURS. It has a row for each token. */
+typedef struct {
+    bsk_rope_params params; /* with its defaults */
+    const uint8_t *positions, *divisors;
+    int64_t tokens, position_stride, divisor_stride;
+    int64_t writers[2]; /* of those two, so that equal tables have equal contents */
+    float *rows;
+} rope_table;
+
+rope_table rope_table_for(const graph_node *rope);
+bool rope_tables_equal(const rope_table *x, const rope_table *y);
+stage rope_stage(const rope_table *table);
+
+typedef struct {
+    view numbers, places;
+} ranking;
+
+stage ranking_stage(const ranking *work);
+int64_t ranking_scratch(const ranking *work);
+
+/* Rows of packed weights. Each one's panel is unpacked, and `convert` takes it from its tile. */
+typedef struct {
+    const packed_matrix *weights;
+    kernel_function *unpack;
+    view index;
+    const row_call *convert;
+} packed_gather;
+
+stage packed_gather_stage(const packed_gather *work);
+int64_t packed_gather_scratch(const packed_gather *work);

@@ -1,0 +1,21 @@
+/* The reference evaluator for graphs and row programs: plain C in float64, sharing nothing with the
+ * planner. */
+#pragma once
+
+#include "runtime/context.h"
+#include "templates/graph/rows.h"
+
+/* Any step but a load, a store or a turn, on one row. `result` may be x. */
+void reference_step(row_op op, const double *x, const double *y, const float numbers[2],
+                    int64_t width, double *result);
+
+/* A row in any format, whose blocks are `stride` bytes apart. */
+void reference_read(const weight_format *format, const uint8_t *row, int64_t stride, int64_t width,
+                    double *numbers);
+/* The same for a format that encode_possible() takes, by the rule in encode.h. */
+void reference_write(const weight_format *format, const double *numbers, int64_t width,
+                     uint8_t *row, int64_t stride);
+
+/* Runs nodes that pass bsk_node_check one by one, with every index in range, and writes every
+ * result. The context's lock must be free. */
+bsk_status reference_graph(bsk_context *context, const bsk_node *nodes, size_t count);

@@ -1,0 +1,59 @@
+#include "runtime/graph/row_call.h"
+
+enum { ELEMENTS_A_SHARE = 8192, ROW_COST = 32 /* in elements */ };
+
+void row_call_run(const row_call *call, const row_box *box, const tile_set *tiles, runner *r)
+{
+    kernel_arg args[ROWS_MAX_ARGS];
+    args[ROWS_WIDTH].number = box->count[0];
+    args[ROWS_INNER].number = box->count[1];
+    args[ROWS_OUTER].number = box->count[2];
+    args[ROWS_TURNED].number = call->turned;
+    args[ROWS_NUMBERS].pointer = call->numbers;
+    args[ROWS_FAULT].pointer = &r->fault;
+    kernel_arg *arg = args + ROWS_OPERANDS;
+    for (int i = 0; i < call->operand_count; i++, arg += OPERAND_ARGS) {
+        const bound_operand *o = &call->operands[i];
+        const bool tiled = o->tile != IN_MEMORY;
+        arg[OPERAND_DATA].pointer =
+            tiled ? tiles->first + o->tile * tiles->spacing
+                  : o->data + (box->first[0] >> o->block_shift) * o->stride[0] +
+                        box->first[1] * o->stride[1] + box->first[2] * o->stride[2] +
+                        box->first[3] * o->stride[3];
+        arg[OPERAND_STEP].number = o->step;
+        arg[OPERAND_INNER].number = tiled ? 4 * box->count[0] : o->stride[1];
+        arg[OPERAND_OUTER].number = tiled ? tiles->stride : o->stride[2];
+        arg[OPERAND_LIMIT].number = o->limit;
+    }
+    call->kernel(args);
+}
+
+row_box row_box_of(const int64_t size[4], int64_t row)
+{
+    const int64_t plane = row / size[1];
+    return (row_box){{0, row % size[1], plane % size[2], plane / size[2]}, {size[0], 1, 1}};
+}
+
+static void run_rows(const void *work, int64_t first, int64_t end, runner *r)
+{
+    const row_call *call = work;
+    while (first < end) {
+        row_box box = row_box_of(call->size, first);
+        box.count[1] = min_i64(end - first, call->size[1] - box.first[1]);
+        if (box.count[1] == call->size[1])
+            box.count[2] = min_i64((end - first) / call->size[1], call->size[2] - box.first[2]);
+        row_call_run(call, &box, &(tile_set){0}, r);
+        first += box.count[1] * box.count[2];
+    }
+}
+
+int64_t rows_a_share(int64_t width)
+{
+    return ceil_div(ELEMENTS_A_SHARE, width + ROW_COST);
+}
+
+stage row_stage(const row_call *call)
+{
+    return (stage){run_rows, call, call->size[1] * call->size[2] * call->size[3],
+                   rows_a_share(call->size[0])};
+}

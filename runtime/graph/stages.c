@@ -1,0 +1,81 @@
+#include "runtime/graph/stages.h"
+
+#include <stdatomic.h>
+
+enum {
+    LINE = 64,
+    FETCHED_AT_ONCE = 16 * LINE, /* about what a core can have on its way */
+    FETCHED_A_TURN = 8 * LINE,
+    FETCHED_AT_MOST = 256 << 10, /* stays in the second cache */
+};
+
+typedef struct {
+    const stage *stages, *end;
+    work_shares *counters;
+    const matmul_workspace *space;
+    int64_t stride;
+    atomic_bool fault;
+    _Alignas(128) atomic_int_fast64_t done; /* items, of all stages */
+} stage_run;
+
+static void fetch(byte_run *run, int64_t size)
+{
+    for (; size > 0 && run->size > 0; size -= LINE, run->size -= LINE, run->bytes += LINE)
+        __builtin_prefetch(run->bytes, 0, 2);
+}
+
+/* Memory would stand idle while a thread waits, and while it then prepares its input. */
+static void await_turn(stage_run *run, int64_t start, byte_run ahead)
+{
+    ahead.size = min_i64(ahead.size, FETCHED_AT_MOST);
+    fetch(&ahead, FETCHED_AT_ONCE);
+    for (unsigned turns = 0; atomic_load_explicit(&run->done, memory_order_acquire) < start;) {
+        if (ahead.size > 0)
+            fetch(&ahead, FETCHED_A_TURN);
+        else
+            pool_wait(&turns);
+    }
+}
+
+static void take_shares(stage_run *run, const stage *s, int64_t start, runner *r)
+{
+    int64_t finished = 0;
+    for (int64_t first, end; shares_take(&run->counters[s - run->stages], &first, &end);) {
+        if (!finished)
+            await_turn(run, start,
+                       s->reads_first ? s->reads_first(s->work, first, end) : (byte_run){0});
+        s->run(s->work, first, end, r);
+        finished += end - first;
+    }
+    if (finished)
+        atomic_fetch_add_explicit(&run->done, finished, memory_order_release);
+}
+
+static void take_part(void *work, int thread)
+{
+    stage_run *run = work;
+    runner r = {.thread = thread,
+                .scratch = run->space->scratch.bytes + thread * run->stride,
+                .shared = run->space->activations.bytes};
+    int64_t start = 0;
+    for (const stage *s = run->stages; s < run->end; start += s++->items) {
+        r.kept = 0;
+        take_shares(run, s, start, &r);
+    }
+    if (r.fault)
+        run->fault = true;
+}
+
+bool run_stages(thread_pool *pool, const stage *stages, work_shares *counters, int64_t count,
+                const matmul_workspace *space, int64_t stride)
+{
+    stage_run run = {stages, stages + count, counters, space, stride};
+    const int threads = pool ? pool_threads(pool) : 1;
+    for (const stage *s = stages; s < run.end; s++)
+        shares_start(counters++, s->items, s->fewest, s->most, threads, s->spread);
+    if (pool)
+        pool_run(pool, take_part, &run);
+    else
+        take_part(&run, 0);
+    return !run.fault;
+}

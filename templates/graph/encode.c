@@ -1,0 +1,188 @@
+#include "templates/graph/encode.h"
+
+#include "jit/math.h"
+#include "templates/pack.h"
+
+enum { LONGEST_BLOCK = 256, WIDEST_LANES = IR_MAX_LANES / 4 };
+
+/* weight = scale * (code - zero) + offset */
+typedef struct {
+    const format_field *code, *scale, *offset;
+    int zero;
+} block_parts;
+
+static const format_field *lone_half(const weight_format *format, const expr_list *list)
+{
+    if (list->count != 1 || list->negated[0] || list->parts[0]->op != EXPR_FIELD)
+        return NULL;
+    const format_field *field = &format->fields[list->parts[0]->which];
+    return field->kind == FIELD_F16 && field->count == 1 && field->plain ? field : NULL;
+}
+
+static bool find_parts(const weight_format *format, block_parts *parts)
+{
+    format_traits t;
+    if (format->table_count || format->elements % WIDEST_LANES || format->bytes < 4 ||
+        format->elements > LONGEST_BLOCK || traits_derive(format, &t))
+        return false;
+    *parts = (block_parts){t.code, lone_half(format, &t.real_scale), lone_half(format, &t.offset),
+                           t.zero};
+    const bool centred = t.code->kind == FIELD_UNSIGNED && !t.offset.count;
+    return parts->scale && !t.integer_scale.count && !t.shift.count &&
+           t.offset.count == (parts->offset != NULL) && format->field_count == 2 + t.offset.count &&
+           t.code->plain && t.code->bits > 1 && t.code->bits <= 8 &&
+           t.zero == (centred ? 1 << (t.code->bits - 1) : 0) &&
+           t.code->kind == (centred || parts->offset ? FIELD_UNSIGNED : FIELD_SIGNED);
+}
+
+static bool is_plain_float(const weight_format *format)
+{
+    const format_field *field = format->fields;
+    bool plain = format->elements == 1 && format->weight->op == EXPR_FIELD &&
+                 format->field_count == 1 && field->plain && field->bits == 8 * format->bytes &&
+                 field->kind >= FIELD_F16 && field->kind <= FIELD_F32;
+    for (int bit = 0; plain && bit < field->bits; bit++)
+        plain = format->origins[0][bit] == bit;
+    return plain;
+}
+
+bool encode_possible(const weight_format *format)
+{
+    block_parts parts;
+    return is_plain_float(format) || find_parts(format, &parts);
+}
+
+static void store_floats(ir_builder *b, field_kind kind, ir_address to, ir_val x)
+{
+    if (kind == FIELD_F32)
+        ir_store(b, to, x);
+    else if (kind == FIELD_F16)
+        ir_write(b, PRIM_STORE_F16, to, x);
+    else
+        ir_write(b, PRIM_STORE_I16, to,
+                 ir_immediate(b, IR_SHR, ir_as(b, IR_I32, ir_round_bf16(b, x)), 16));
+}
+
+static ir_val negated(ir_builder *b, ir_val x)
+{
+    return ir_binary(b, IR_SUB, ir_floats(b, 0), x);
+}
+
+/* The block's scale, and its least value. */
+static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val *vectors,
+                           int count, ir_val *least)
+{
+    ir_val high = vectors[0], low = vectors[0];
+    for (int i = 1; i < count; i++) {
+        high = ir_apply2(b, PRIM_FMAX, high, vectors[i]);
+        low = ir_apply2(b, PRIM_FMIN, low, vectors[i]);
+    }
+    high = ir_apply1(b, PRIM_FMAX_LANES, high);
+    const ir_val depth = ir_apply1(b, PRIM_FMAX_LANES, negated(b, low));
+    *least = negated(b, depth);
+    const float codes = (float)(1 << parts->code->bits);
+    if (parts->offset)
+        return ir_binary(b, IR_DIV, ir_binary(b, IR_ADD, high, depth), ir_floats(b, codes - 1));
+    if (parts->code->kind == FIELD_SIGNED)
+        return ir_binary(b, IR_DIV, ir_apply2(b, PRIM_FMAX, high, depth),
+                         ir_floats(b, codes / 2 - 1));
+    const ir_val extreme = ir_select_negative(b, ir_binary(b, IR_SUB, high, depth), *least, high);
+    return ir_binary(b, IR_DIV, extreme, ir_floats(b, -codes / 2));
+}
+
+/* A record on the stack: a byte for each code, then the scale, then the offset. */
+enum { RECORD_MARGIN = 4, SCALE_AT = RECORD_MARGIN + LONGEST_BLOCK, HALVES = 2 * WIDEST_LANES };
+
+static void fill_record(ir_builder *b, const block_parts *parts, const ir_val *vectors, int count,
+                        ir_val record)
+{
+    ir_val least;
+    const ir_val scale = choose_scale(b, parts, vectors, count, &least);
+    const ir_val magnitude = ir_immediate(b, IR_AND, ir_as(b, IR_I32, scale), INT32_MAX);
+    const ir_val vanishes = ir_immediate(b, IR_SUB, magnitude, 1 << 23);
+    const ir_val inverse = ir_select_negative(b, vanishes, ir_floats(b, 0),
+                                              ir_binary(b, IR_DIV, ir_floats(b, 1), scale));
+    const ir_val top = ir_floats(b, (float)((1 << parts->code->bits) - 1 - parts->zero));
+    for (int i = 0; i < count; i++) {
+        const ir_val x = parts->offset ? ir_binary(b, IR_SUB, vectors[i], least) : vectors[i];
+        const ir_val steps = ir_apply2(b, PRIM_FMIN, ir_binary(b, IR_MUL, x, inverse), top);
+        const ir_val code = ir_immediate(b, IR_ADD, ir_apply1(b, PRIM_ROUND, steps), parts->zero);
+        ir_write(b, PRIM_STORE_I8,
+                 ir_at(record, RECORD_MARGIN + (int64_t)i * ir_vector(b, IR_F32).lanes),
+                 ir_immediate(b, IR_SHR, ir_immediate(b, IR_SHL, code, 24), 24));
+    }
+    ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT), scale);
+    if (parts->offset)
+        ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT + HALVES), least);
+}
+
+/* For the 32 bits of the block from byte `word` on: the record's bit, or -1. */
+static void find_sources(const weight_format *format, const format_field *field, int record_byte,
+                         int word, int sources[32])
+{
+    for (int value = 0; field && value < field->count; value++) {
+        for (int bit = 0; bit < field->bits; bit++) {
+            const int place = format->origins[field->first + value][bit] - 8 * word;
+            if (place >= 0 && place < 32)
+                sources[place] = 8 * (record_byte + value) + bit;
+        }
+    }
+}
+
+/* Bits that move the same distance, and that one load reaches, travel together. */
+static ir_val assemble_word(ir_builder *b, ir_val record, int sources[32])
+{
+    ir_val word = ir_const(b, ir_scalar(IR_U32), 0);
+    for (int bit = 0; bit < 32; bit++) {
+        if (sources[bit] < 0)
+            continue;
+        const int byte = sources[bit] / 8 - bit / 8, distance = sources[bit] - bit;
+        uint32_t mask = 0;
+        for (int other = 31; other >= bit; other--) {
+            if (sources[other] - other == distance && sources[other] / 8 < byte + 4) {
+                mask |= 1u << other;
+                sources[other] = -1;
+            }
+        }
+        const ir_val loaded = ir_load(b, ir_scalar(IR_U32), ir_at(record, byte));
+        const ir_val moved = shift_bits(b, loaded, 8 * byte - distance);
+        word = ir_binary(b, IR_OR, ir_immediate(b, IR_AND, moved, mask), word);
+    }
+    return word;
+}
+
+static void encode_block(ir_builder *b, const weight_format *format, const block_parts *parts,
+                         ir_address block, const ir_val *vectors)
+{
+    const ir_val record = ir_stack(b, SCALE_AT + 2 * HALVES);
+    fill_record(b, parts, vectors, format->elements / ir_vector(b, IR_F32).lanes, record);
+    for (int byte = 0; byte < format->bytes; byte += 4) {
+        const int word = (int)min_i64(byte, format->bytes - 4); /* the last overlaps */
+        int sources[32];
+        for (int bit = 0; bit < 32; bit++)
+            sources[bit] = -1;
+        find_sources(format, parts->code, RECORD_MARGIN, word, sources);
+        find_sources(format, parts->scale, SCALE_AT, word, sources);
+        find_sources(format, parts->offset, SCALE_AT + HALVES, word, sources);
+        ir_store(b, ir_past(block, word), assemble_word(b, record, sources));
+    }
+}
+
+void encode_vectors(ir_builder *b, const weight_format *format, ir_address block, int count,
+                    const ir_val *vectors)
+{
+    const int lanes = ir_vector(b, IR_F32).lanes;
+    block_parts parts;
+    if (is_plain_float(format)) {
+        for (int i = 0; i < count; i++)
+            store_floats(b, format->fields[0].kind,
+                         ir_past(block, (int64_t)i * lanes * format->bytes), vectors[i]);
+    } else if (find_parts(format, &parts)) {
+        for (int i = 0; i < count; i += format->elements / lanes) {
+            encode_block(b, format, &parts, block, vectors + i);
+            block = ir_past(block, format->bytes);
+        }
+    } else {
+        ir_fail(b, "a format cannot be written");
+    }
+}
