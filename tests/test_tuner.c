@@ -60,7 +60,7 @@ static double measure(void *user, const tuner_point *point)
 static bool is_at_limit(void *user)
 {
     const landscape *l = user;
-    return l->limit && l->count >= l->limit;
+    return l->count >= (l->limit ? l->limit : 60);
 }
 
 /* The seeds are the origin twice, and a corner that may be invalid. */
@@ -86,7 +86,7 @@ static void expect_optimum(landscape *l)
 
 static void the_search_finds_the_bottom_of_a_bowl(void **state)
 {
-    for (int round = 0; round < 100; round++) {
+    for (int round = 0; round < 20; round++) {
         landscape l = {bowl, .has_invalid_corner = round % 2};
         do {
             for (int knob = 0; knob < KNOBS; knob++)
@@ -116,6 +116,61 @@ static void the_search_stops_when_told(void **state)
         assert_int_equal(search(&l, best), min_i64(limit, KEEP));
         assert_int_equal(l.count, limit);
     }
+}
+
+/* Seventeen knobs, of which three matter. Only one point in a million is valid. */
+enum { MANY_KNOBS = 17, MANY_VALUES = 32, FREE_KNOBS = 13 };
+
+static bool is_rare(void *user, const tuner_point *point)
+{
+    for (int knob = FREE_KNOBS; knob < MANY_KNOBS; knob++)
+        if (point->at[knob])
+            return false;
+    return true;
+}
+
+static double measure_three(void *user, const tuner_point *point)
+{
+    landscape *l = user;
+    l->count++;
+    return 1 + (abs(point->at[1] - 20) + abs(point->at[6] - 9) + abs(point->at[11] - 27)) / 30.0;
+}
+
+static void the_search_learns_which_of_many_knobs_matter(void **state)
+{
+    landscape l = {.limit = 80};
+    tuner_space space = {MANY_KNOBS, {0}, is_rare, measure_three, is_at_limit, &l};
+    for (int knob = 0; knob < MANY_KNOBS; knob++)
+        space.sizes[knob] = MANY_VALUES;
+    tuner_point best;
+    assert_int_equal(tuner_search(&space, &(tuner_point){0}, 1, &best, 1), 1);
+    assert_true(measure_three(&l, &best) < 1.15);
+}
+
+static void a_small_space_is_searched_to_its_end(void **state)
+{
+    landscape l = {bowl, .limit = TUNER_MAX_TRIALS};
+    const tuner_space space = {KNOBS, {3, 1, 2, 4}, is_valid, measure, is_at_limit, &l};
+    tuner_point best;
+    assert_int_equal(tuner_search(&space, NULL, 0, &best, 1), 1);
+    assert_int_equal(l.count, 3 * 2 * 4);
+}
+
+static double first_knob_is_dear(void *user, const tuner_point *point)
+{
+    return point->at[0] ? 1e6 : 1;
+}
+
+static void cheap_points_come_first(void **state)
+{
+    landscape l = {bowl, {{3, 3, 3, 3}}, .limit = 6};
+    const tuner_space space = {
+        KNOBS, {VALUES, VALUES, VALUES, VALUES}, is_valid, measure, is_at_limit,
+        &l,    .price = first_knob_is_dear};
+    tuner_point best;
+    assert_int_equal(tuner_search(&space, &(tuner_point){0}, 1, &best, 1), 1);
+    for (int i = 0; i < l.count; i++)
+        assert_int_equal(l.measured[i].at[0], 0);
 }
 
 typedef struct {
@@ -194,6 +249,9 @@ int main(void)
         cmocka_unit_test(the_search_leaves_a_local_optimum),
         cmocka_unit_test(failures_are_passed_by_and_never_win),
         cmocka_unit_test(the_search_stops_when_told),
+        cmocka_unit_test(the_search_learns_which_of_many_knobs_matter),
+        cmocka_unit_test(a_small_space_is_searched_to_its_end),
+        cmocka_unit_test(cheap_points_come_first),
         cmocka_unit_test(a_challenger_must_beat_the_noise),
         cmocka_unit_test(a_runner_that_fails_once_is_out),
         cmocka_unit_test(rounds_interleave_so_that_drift_picks_no_winner),

@@ -1,1 +1,1 @@
-core_sources += files('race.c', 'search.c')
+core_sources += files('model.c', 'race.c', 'search.c')

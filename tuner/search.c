@@ -1,132 +1,148 @@
-/* Best-first search over one-knob moves. A move is expected to do what it did when last tried from
- * any other point, so a gain is carried to the best point at once and a loss is rarely repeated.
- * When the best point has no promising move left, the search goes on from the next best, which is
- * how it leaves a local optimum. */
+/* Measures the point that the model finds most promising, refits the model, and repeats. The space
+ * is never listed: candidates are the best trials with a knob or two changed, and random points. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner/tuner.h"
+#include "tuner/model.h"
 
-enum { PATIENCE = 48 };              /* trials without a new best */
-static const double far_move = 1.02; /* expected cost of each value that an untried move skips */
-static const float worst_move = 4, failed_move = 5; /* effects */
-
-typedef struct {
-    tuner_point point;
-    double cost;
-} trial;
+/* Candidates for one step. */
+enum { LEADERS = 3, MUTANTS = 100, STRANGERS = 30, CLIMBS = 3 };
+/* At finding a valid point. */
+enum { REPAIR_TRIES = 8, STRANGER_TRIES = 500, LAST_TRIES = 20000 };
 
 typedef struct {
     const tuner_space *space;
-    trial trials[TUNER_MAX_TRIALS];
-    int count, best;
-    float effect[TUNER_MAX_KNOBS][TUNER_MAX_VALUES][TUNER_MAX_VALUES]; /* from, to; 0 if untried */
+    tuner_model *model;
+    tuner_trial trials[TUNER_MAX_TRIALS], ranked[TUNER_MAX_TRIALS];
+    int count;
+    uint64_t random;
+    tuner_point next;
+    double promise; /* of `next`, for its price; negative while there is none */
 } search;
 
-static bool is_new(const search *s, const tuner_point *point)
+static int draw(search *s, int limit)
+{
+    s->random = s->random * 6364136223846793005u + 1442695040888963407u;
+    return (int)((s->random >> 32) * (uint64_t)limit >> 32);
+}
+
+static bool is_measured(const search *s, const tuner_point *point)
 {
     for (int i = 0; i < s->count; i++)
         if (memcmp(&s->trials[i].point, point, sizeof *point) == 0)
-            return false;
-    return s->space->valid(s->space->user, point);
+            return true;
+    return false;
 }
 
-/* The knob in which two points differ, or -1 unless there is exactly one. */
-static int only_difference(const tuner_point *x, const tuner_point *y)
+static bool is_valid(const search *s, const tuner_point *point)
 {
-    int knob = -1, differences = 0;
-    for (int i = 0; i < TUNER_MAX_KNOBS; i++) {
-        if (x->at[i] != y->at[i]) {
-            knob = i;
-            differences++;
-        }
-    }
-    return differences == 1 ? knob : -1;
+    return s->space->valid(s->space->user, point);
 }
 
 static void try_point(search *s, const tuner_point *point)
 {
-    const trial new = {*point, s->space->measure(s->space->user, point)};
-    for (const trial *old = s->trials; old < s->trials + s->count; old++) {
-        const int knob = only_difference(&old->point, point);
-        if (knob < 0 || !isfinite(old->cost))
-            continue;
-        const float effect =
-            isfinite(new.cost) ? fminf((float)(new.cost / old->cost), worst_move) : failed_move;
-        s->effect[knob][old->point.at[knob]][point->at[knob]] = effect;
-        if (isfinite(new.cost))
-            s->effect[knob][point->at[knob]][old->point.at[knob]] = 1 / effect;
-    }
-    s->trials[s->count] = new;
-    if (new.cost < s->trials[s->best].cost)
-        s->best = s->count;
-    s->count++;
+    const tuner_trial trial = {*point, s->space->measure(s->space->user, point)};
+    int rank = s->count;
+    for (; rank > 0 && trial.cost < s->ranked[rank - 1].cost; rank--)
+        s->ranked[rank] = s->ranked[rank - 1];
+    s->trials[s->count++] = s->ranked[rank] = trial;
 }
 
-/* An untried move is expected to do what the longest known part of it did, and each value that it
- * goes beyond that costs a little. A value that failed says nothing about those behind it. */
-static double expected_effect(const search *s, int knob, int from, int to)
+/* Returns whether the point is valid. */
+static bool consider(search *s, const tuner_point *point)
 {
-    const float *effects = s->effect[knob][from];
-    if (effects[to] > 0)
-        return (double)effects[to];
-    const int back = to > from ? -1 : 1;
-    double beyond = 1;
-    for (int known = to + back; known != from; known += back) {
-        beyond *= far_move;
-        if (effects[known] > 0 && effects[known] != failed_move)
-            return (double)effects[known] * beyond;
+    if (!is_valid(s, point))
+        return false;
+    const double price = s->space->price ? s->space->price(s->space->user, point) : 1;
+    const double promise =
+        s->count ? model_promise(s->model, point, s->promise * price) / price : 0;
+    if (promise > s->promise && !is_measured(s, point)) {
+        s->promise = promise;
+        s->next = *point;
     }
-    return beyond;
+    return true;
 }
 
-static bool next_point(const search *s, tuner_point *next)
+static tuner_point changed(search *s, tuner_point point, int changes)
 {
-    double lowest = HUGE_VAL;
-    for (const trial *from = s->trials; from < s->trials + s->count; from++) {
-        for (int knob = 0; knob < s->space->knobs; knob++) {
-            tuner_point moved = from->point;
-            for (int value = 0; value < s->space->sizes[knob]; value++) {
-                if (value == from->point.at[knob])
-                    continue;
-                moved.at[knob] = (unsigned char)value;
-                const double expected =
-                    fmin(from->cost, 1e300) * expected_effect(s, knob, from->point.at[knob], value);
-                if (expected < lowest && is_new(s, &moved)) {
-                    lowest = expected;
-                    *next = moved;
-                }
+    for (int i = 0; i < changes; i++) {
+        const int knob = draw(s, s->space->knobs);
+        point.at[knob] = (unsigned char)draw(s, s->space->sizes[knob]);
+    }
+    return point;
+}
+
+/* Where a move alone is invalid, another knob may make room for it. */
+static void consider_moves(search *s, tuner_point from)
+{
+    for (int knob = 0; knob < s->space->knobs; knob++) {
+        tuner_point moved = from;
+        for (int value = 0; value < s->space->sizes[knob]; value++) {
+            moved.at[knob] = (unsigned char)value;
+            tuner_point repaired = moved;
+            for (int tries = 0;
+                 value != from.at[knob] && tries < REPAIR_TRIES && !consider(s, &repaired);
+                 tries++) {
+                repaired = changed(s, moved, 1 + 2 * tries / REPAIR_TRIES);
+                repaired.at[knob] = moved.at[knob];
             }
         }
     }
-    return isfinite(lowest);
 }
 
-static int by_cost(const void *x, const void *y)
+static void consider_random(search *s, int wanted, int tries)
 {
-    const double first = ((const trial *)x)->cost, second = ((const trial *)y)->cost;
-    return (first > second) - (first < second);
+    tuner_point point = {0};
+    for (; tries > 0 && wanted > 0; tries--) {
+        for (int knob = 0; knob < s->space->knobs; knob++)
+            point.at[knob] = (unsigned char)draw(s, s->space->sizes[knob]);
+        wanted -= consider(s, &point) && !is_measured(s, &point);
+    }
+}
+
+static bool choose_next(search *s)
+{
+    s->promise = -1;
+    if (s->count)
+        model_fit(s->model, s->trials, s->count);
+    for (int rank = 0; rank < s->count && rank < LEADERS; rank++)
+        consider_moves(s, s->ranked[rank].point);
+    for (int i = 0; s->count && i < MUTANTS; i++) {
+        const int rank = draw(s, 1 + draw(s, s->count));
+        const tuner_point point = changed(s, s->ranked[i % 2 ? rank : 0].point, 2 + i / 2 % 2);
+        consider(s, &point);
+    }
+    consider_random(s, STRANGERS, STRANGER_TRIES);
+    if (s->promise < 0)
+        consider_random(s, 1, LAST_TRIES);
+    double before = -1;
+    for (int climbs = 0; climbs < CLIMBS && s->promise > before; climbs++) {
+        before = s->promise;
+        consider_moves(s, s->next);
+    }
+    return s->promise >= 0;
 }
 
 static bool may_go_on(const search *s)
 {
-    return s->count < TUNER_MAX_TRIALS && s->count - s->best <= PATIENCE &&
-           !s->space->stop(s->space->user);
+    return s->count < TUNER_MAX_TRIALS && !s->space->stop(s->space->user);
 }
 
 int tuner_search(const tuner_space *space, const tuner_point *seeds, int seed_count,
                  tuner_point *best, int keep)
 {
-    search s = {.space = space};
+    search s = {.space = space, .model = model_create(space), .random = space->random_seed};
+    if (!s.model)
+        return -1;
     for (int i = 0; i < seed_count && may_go_on(&s); i++)
-        if (is_new(&s, &seeds[i]))
+        if (is_valid(&s, &seeds[i]) && !is_measured(&s, &seeds[i]))
             try_point(&s, &seeds[i]);
-    for (tuner_point next; may_go_on(&s) && next_point(&s, &next);)
-        try_point(&s, &next);
-    qsort(s.trials, (size_t)s.count, sizeof *s.trials, by_cost);
+    while (may_go_on(&s) && choose_next(&s))
+        try_point(&s, &s.next);
+    model_destroy(s.model);
     int found = 0;
-    for (; found < keep && found < s.count && isfinite(s.trials[found].cost); found++)
-        best[found] = s.trials[found].point;
+    for (; found < keep && found < s.count && isfinite(s.ranked[found].cost); found++)
+        best[found] = s.ranked[found].point;
     return found;
 }

@@ -3,10 +3,11 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum {
-    TUNER_MAX_KNOBS = 16,
-    TUNER_MAX_VALUES = 16,
+    TUNER_MAX_KNOBS = 24,
+    TUNER_MAX_VALUES = 128,
     TUNER_MAX_TRIALS = 256,
     TUNER_MAX_RUNNERS = 8,
     TUNER_MAX_ROUNDS = 32,
@@ -24,10 +25,16 @@ typedef struct {
     double (*measure)(void *user, const tuner_point *point);
     bool (*stop)(void *user);
     void *user;
+    /* For a knob that is a size, its values: then multiples of one power of two are expected to
+     * behave alike as well. Else NULL. */
+    const int *amounts[TUNER_MAX_KNOBS];
+    /* What measuring a point would take, in any unit. NULL if all take the same. */
+    double (*price)(void *user, const tuner_point *point);
+    uint64_t random_seed;
 } tuner_space;
 
-/* Measures the seeds, then the most promising moves from what it has measured, each point at most
- * once. Gives up to `keep` points that did not fail, best first, and returns their count. */
+/* Measures the seeds, then the points that promise most, each at most once. Gives up to `keep`
+ * points that did not fail, best first, and returns their count, or -1 if memory ran out. */
 int tuner_search(const tuner_space *space, const tuner_point *seeds, int seed_count,
                  tuner_point *best, int keep);
 

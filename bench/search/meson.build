@@ -1,0 +1,1 @@
+replay = executable('replay', 'replay.c', 'space.c', dependencies: core_dep)
