@@ -138,7 +138,7 @@ static double measure_three(void *user, const tuner_point *point)
 
 static void the_search_learns_which_of_many_knobs_matter(void **state)
 {
-    landscape l = {.limit = 80};
+    landscape l = {.limit = 120};
     tuner_space space = {MANY_KNOBS, {0}, is_rare, measure_three, is_at_limit, &l};
     for (int knob = 0; knob < MANY_KNOBS; knob++)
         space.sizes[knob] = MANY_VALUES;

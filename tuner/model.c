@@ -11,10 +11,11 @@ enum { MOST = TUNER_MAX_TRIALS };
 /* Two values differ at all, in how large they are, and in their odd factor. */
 enum { DIFFERENT, APART, ALIGNED, WAYS };
 
-/* Before any trial, over the root of the number of knobs. */
+/* Before any trial. */
 static const double usual_weights[WAYS] = {0.08, 0.4, 0.12};
 static const double usual_noise = 0.01, least_noise = 1e-4;
-static const double weight_spread = 0.7, noise_spread = 1.5; /* of the priors' logarithms */
+/* Of the priors' logarithms. */
+static const double relevance_spread = 1.2, weight_spread = 0.5, noise_spread = 1.5;
 /* Kernels' speeds have a longer tail than a Gaussian, so deviations count this many times. */
 static const double boldness = 2;
 
@@ -25,7 +26,7 @@ typedef struct {
 
 typedef struct {
     int size;
-    parameter weights[WAYS];
+    parameter relevance, weights[WAYS];                         /* they multiply */
     float place[TUNER_MAX_VALUES], alignment[TUNER_MAX_VALUES]; /* from 0 to 1 */
     float (*likeness)[MOST];                                    /* of each value, to each trial's */
 } knob_model;
@@ -96,7 +97,8 @@ tuner_model *model_create(const tuner_space *space)
         knob_model *knob = &model->knobs[k];
         knob->size = space->sizes[k];
         for (int way = 0; way < WAYS; way++)
-            knob->weights[way] = parameter_at(usual_weights[way] * share);
+            knob->weights[way] = parameter_at(usual_weights[way]);
+        knob->relevance = parameter_at(share);
         describe_values(knob, space->amounts[k]);
         if (!(knob->likeness = calloc((size_t)knob->size, sizeof *knob->likeness))) {
             model_destroy(model);
@@ -116,7 +118,8 @@ void model_destroy(tuner_model *model)
 static void differences(const knob_model *knob, int x, int y, float ways[WAYS])
 {
     ways[DIFFERENT] = x != y;
-    ways[APART] = fabsf(knob->place[x] - knob->place[y]);
+    const float gap = fabsf(knob->place[x] - knob->place[y]);
+    ways[APART] = gap * sqrtf(gap);
     ways[ALIGNED] = fabsf(knob->alignment[x] - knob->alignment[y]);
 }
 
@@ -124,7 +127,7 @@ static void compare_values(knob_model *knob, int k, const tuner_trial *trials, i
 {
     float weights[WAYS], ways[WAYS], row[TUNER_MAX_VALUES];
     for (int way = 0; way < WAYS; way++)
-        weights[way] = (float)exp(knob->weights[way].log);
+        weights[way] = (float)exp(knob->relevance.log + knob->weights[way].log);
     for (int x = 0; x < knob->size; x++) {
         for (int y = 0; y < knob->size; y++) {
             differences(knob, x, y, ways);
@@ -205,6 +208,17 @@ static void condition(tuner_model *model, const tuner_trial *trials)
         model->variance += model->pull[i] * (model->scores[i] - model->mean) / n;
 }
 
+static void climb_weights(knob_model *knob, const double slopes[WAYS])
+{
+    double total = 0;
+    for (int way = 0; way < WAYS; way++) {
+        const double slope = slopes[way] * exp(knob->relevance.log + knob->weights[way].log);
+        climb(&knob->weights[way], slope, weight_spread);
+        total += slope;
+    }
+    climb(&knob->relevance, total, relevance_spread);
+}
+
 static void learn_weights(tuner_model *model, const tuner_trial *trials)
 {
     const int n = model->count;
@@ -230,10 +244,7 @@ static void learn_weights(tuner_model *model, const tuner_trial *trials)
         }
     }
     for (int k = 0; k < model->knob_count; k++)
-        for (int way = 0; way < WAYS; way++) {
-            parameter *weight = &model->knobs[k].weights[way];
-            climb(weight, slopes[k][way] * exp(weight->log), weight_spread);
-        }
+        climb_weights(&model->knobs[k], slopes[k]);
     climb(&model->noise, noise_slope * exp(model->noise.log), noise_spread);
 }
 
