@@ -1,60 +1,189 @@
-/* tuning.db: winners and ceilings. It holds no code. */
-#include <inttypes.h>
+/* Finding and storing single rows of tuning.db. */
 #include <math.h>
-#include <stdio.h>
+#include <string.h>
+#include <time.h>
 
-#include "cache/store.h"
+#include "cache/foreign.h"
+#include "cache/rows.h"
 
-#define KEY_COLUMNS                                                                                \
-    "device, error_limit, operation, layout, format_hash, revision, bucket, threads, rows, cols"
-#define SAME_PROBLEM_KIND                                                                          \
-    "device = ?1 AND error_limit = ?2 AND operation = ?3 AND layout = ?4 AND format_hash = ?5 "    \
-    "AND revision = ?6 AND bucket = ?7"
-#define VALUE_COLUMNS "knobs, format_name, seconds, default_seconds, error, effort, provisional"
-#define SELECT_CHOICE                                                                              \
-    "SELECT " VALUE_COLUMNS ", threads, rows, cols FROM choices WHERE " SAME_PROBLEM_KIND
-#define KEY_VALUES(key, hash)                                                                      \
-    {.text = (key)->device}, {.text = (key)->error_limit}, {.text = (key)->operation},             \
-        {.text = (key)->layout}, {.text = (hash)}, {.number = (key)->revision},                    \
-        {.number = (key)->bucket}, {.number = (key)->threads}, {.number = (double)(key)->rows},    \
-    {                                                                                              \
-        .number = (double)(key)->cols                                                              \
-    }
-
-const store_schema choices_schema = {
-    .file = "tuning.db",
-    .application_id = 0x42534b54, /* "BSKT" */
-    .version = 1,
-    .tables = "CREATE TABLE IF NOT EXISTS choices ("
-              "device TEXT, error_limit TEXT, operation TEXT, layout TEXT, format_hash TEXT, "
-              "revision INTEGER, bucket INTEGER, threads INTEGER, rows INTEGER, cols INTEGER, "
-              "knobs TEXT, format_name TEXT, seconds REAL, default_seconds REAL, error REAL, "
-              "effort REAL, provisional INTEGER, PRIMARY KEY (" KEY_COLUMNS ")) WITHOUT ROWID;"
-              "CREATE TABLE IF NOT EXISTS ceilings ("
-              "device TEXT, threads INTEGER, read_bytes REAL, integer_products REAL, "
-              "float_products REAL, PRIMARY KEY (device, threads)) WITHOUT ROWID",
+/* A query for sound rows, over the cache and then its shared files. */
+typedef struct look look;
+struct look {
+    const choice_key *key;
+    void (*see)(look *l, const stored_choice *choice);
+    choice_test *usable;
+    void *user;
+    bool in_shared;
+    stored_choice *found;
+    int count, most;
 };
 
-typedef struct {
-    char text[17];
-} hash_text;
-
-static hash_text hash_of(const choice_key *key)
+static bool see_row(sqlite3_stmt *row, void *out)
 {
-    hash_text hash;
-    snprintf(hash.text, sizeof hash.text, "%016" PRIx64, key->format_hash);
-    return hash;
+    look *l = out;
+    stored_choice choice;
+    if (!row_read(row, &choice) && (!l->in_shared || row_is_fit_to_share(&choice))) {
+        choice.origin = l->in_shared ? ORIGIN_SHARED : choice.origin;
+        l->see(l, &choice);
+    }
+    return false;
+}
+
+static void look_in(tuning_cache *cache, bool shared, const char *sql, int parameters, look *l)
+{
+    const stored_choice keyed = {.key = *l->key};
+    store_value values[COLUMN_COUNT];
+    row_values(&keyed, values);
+    const store_statement query = {sql, values, parameters};
+    l->in_shared = shared;
+    if (shared)
+        shared_read(cache, &query, see_row, l);
+    else
+        store_read(&cache->choices, &query, see_row, l);
+}
+
+static bool is_usable(const look *l, const stored_choice *choice)
+{
+    return !l->usable || l->usable(l->user, choice);
+}
+
+/* What is in memory comes first, and is the newer. */
+static void see_own(look *l, const stored_choice *choice)
+{
+    if (!l->count++)
+        *l->found = *choice;
+}
+
+bool cache_find_own_choice(tuning_cache *cache, const choice_key *key, stored_choice *choice)
+{
+    look l = {key, see_own, .found = choice};
+    look_in(cache, false, SELECT_CHOICES " WHERE " SAME_KEY " AND imported = 0", KEY_COUNT, &l);
+    return l.count;
+}
+
+/* For choices with one key. */
+static bool outranks(const stored_choice *x, const stored_choice *y)
+{
+    if ((x->seconds > 0) != (y->seconds > 0))
+        return x->seconds > 0;
+    if (x->origin != y->origin)
+        return x->origin < y->origin;
+    if (x->effort != y->effort)
+        return x->effort > y->effort;
+    return x->seconds != y->seconds ? x->seconds < y->seconds : strcmp(x->knobs, y->knobs) < 0;
 }
 
 typedef struct {
-    choice_key *key;
-    stored_choice *choice;
-} choice_row;
+    look look;
+    const char *refused;
+} foreign_look;
 
-static bool take_text(sqlite3_stmt *row, int column, char *text, size_t size)
+static void see_foreign(look *l, const stored_choice *choice)
 {
-    const unsigned char *value = sqlite3_column_text(row, column);
-    return value && snprintf(text, size, "%s", (const char *)value) < (int)size;
+    if (strcmp(choice->knobs, ((foreign_look *)l)->refused) != 0 &&
+        (!l->count || outranks(choice, l->found)) && is_usable(l, choice)) {
+        *l->found = *choice;
+        l->count = 1;
+    }
+}
+
+bool cache_find_choice(tuning_cache *cache, const choice_key *key, choice_test *usable, void *user,
+                       stored_choice *choice)
+{
+    stored_choice own = {0};
+    foreign_look foreign = {{key, see_foreign, usable, user, .found = choice}, own.refused};
+    look *l = &foreign.look;
+    if ((l->count = cache_find_own_choice(cache, key, &own) && is_usable(l, &own)))
+        *choice = own;
+    if (l->count && own.seconds > 0)
+        return true;
+    look_in(cache, false, SELECT_CHOICES " WHERE " SAME_KEY " AND imported = 1", KEY_COUNT, l);
+    look_in(cache, true, SELECT_CHOICES " WHERE " SAME_KEY, KEY_COUNT, l);
+    return l->count;
+}
+
+static double doublings(int64_t x, int64_t y)
+{
+    return fabs(log2((double)(x > 1 ? x : 1) / (double)(y > 1 ? y : 1)));
+}
+
+/* The share of one description's words that the other lacks. */
+static double share_missing(const char *words, const char *other)
+{
+    int count = 0, missing = 0;
+    for (size_t size; *words; words += size + strspn(words + size, " ;"), count++) {
+        size = strcspn(words, " ;");
+        missing += !memmem(other, strlen(other), words, size);
+    }
+    return count ? (double)missing / count : 1;
+}
+
+/* In doublings of the rows. Another thread count is nearer than any other shape. */
+static double distance(const choice_key *x, const stored_choice *choice)
+{
+    const choice_key *y = &choice->key;
+    const double shape = doublings(x->rows, y->rows) + 2 * doublings(x->cols, y->cols) +
+                         2 * doublings(x->value_cols, y->value_cols) +
+                         2 * doublings(x->group_size, y->group_size);
+    const double device = strcmp(x->device, y->device) ? 4 + 8 * share_missing(x->device, y->device) : 0;
+    const bool stale = x->revision != y->revision || strcmp(x->layout, y->layout) != 0;
+    return (shape > 0) + shape + device + doublings(x->threads, y->threads) / 32 + 3 * stale +
+           4 * doublings(x->bucket, y->bucket) + 8 * (strcmp(x->error_limit, y->error_limit) != 0) +
+           1e-6 * (double)choice->origin;
+}
+
+/* Keeps `found` sorted by distance, with each text of knobs once. */
+static void see_neighbour(look *l, const stored_choice *choice)
+{
+    const double away = distance(l->key, choice);
+    int at = l->count, end = l->count < l->most ? l->count : l->most - 1;
+    while (at > 0 && away < distance(l->key, &l->found[at - 1]))
+        at--;
+    if (at == l->most || !is_usable(l, choice))
+        return;
+    for (int i = 0; i < l->count; i++)
+        end = strcmp(l->found[i].knobs, choice->knobs) == 0 ? i : end;
+    if (end < at)
+        return;
+    l->count += end == l->count;
+    memmove(&l->found[at + 1], &l->found[at], (size_t)(end - at) * sizeof *choice);
+    l->found[at] = *choice;
+}
+
+bool cache_find_nearest(tuning_cache *cache, const choice_key *key, choice_test *usable, void *user,
+                        stored_choice *choice)
+{
+    look l = {key, see_neighbour, usable, user, .found = choice, .most = 1};
+    for (int shared = 0; shared < 2; shared++)
+        look_in(cache, shared, SELECT_CHOICES " WHERE " SAME_KIND " AND seconds > 0", KIND_COUNT, &l);
+    return l.count;
+}
+
+/* Another revision may have drawn its buckets elsewhere. */
+int cache_find_similar(tuning_cache *cache, const choice_key *key, stored_choice *choices, int most)
+{
+    enum { UP_TO_REVISION = 7 };
+    look l = {key, see_neighbour, .found = choices, .most = most};
+    for (int shared = 0; shared < 2; shared++)
+        look_in(cache, shared,
+                SELECT_CHOICES " WHERE " SAME_FAMILY
+                               " AND (bucket = ?3 OR revision != ?7) AND seconds > 0",
+                UP_TO_REVISION, &l);
+    return l.count;
+}
+
+void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool force)
+{
+    stored_choice own = *choice;
+    own.origin = ORIGIN_HERE;
+    own.stored_at = time(NULL);
+    store_value values[COLUMN_COUNT];
+    row_values(&own, values);
+    store_write(&cache->choices,
+                &(store_statement){force ? UPSERT_CHOICE
+                                         : UPSERT_CHOICE
+                                       " WHERE (?17 > 0, ?20) > (seconds > 0, effort)",
+                                   values, COLUMN_COUNT});
 }
 
 static bool take_amount(sqlite3_stmt *row, int column, double *amount)
@@ -63,68 +192,12 @@ static bool take_amount(sqlite3_stmt *row, int column, double *amount)
     return isfinite(*amount) && *amount >= 0;
 }
 
-static bool take_choice(sqlite3_stmt *row, void *out)
-{
-    const choice_row *into = out;
-    stored_choice *c = into->choice;
-    c->provisional = sqlite3_column_int(row, 6);
-    into->key->threads = sqlite3_column_int(row, 7);
-    into->key->rows = sqlite3_column_int64(row, 8);
-    into->key->cols = sqlite3_column_int64(row, 9);
-    return take_text(row, 0, c->knobs, sizeof c->knobs) &&
-           take_text(row, 1, c->format_name, sizeof c->format_name) &&
-           take_amount(row, 2, &c->seconds) && take_amount(row, 3, &c->default_seconds) &&
-           take_amount(row, 4, &c->error) && take_amount(row, 5, &c->effort);
-}
-
-static bool find(tuning_cache *cache, const char *sql, const choice_key *key, choice_key *found,
-                 stored_choice *choice)
-{
-    const hash_text hash = hash_of(key);
-    *found = *key;
-    return store_read(&cache->choices, STATEMENT(sql, KEY_VALUES(key, hash.text)), take_choice,
-                      &(choice_row){found, choice});
-}
-
-bool cache_find_choice(tuning_cache *cache, const choice_key *key, stored_choice *choice)
-{
-    choice_key found;
-    return find(cache, SELECT_CHOICE " AND threads = ?8 AND rows = ?9 AND cols = ?10", key, &found,
-                choice);
-}
-
-bool cache_find_nearest(tuning_cache *cache, const choice_key *key, choice_key *found,
-                        stored_choice *choice)
-{
-    return find(cache,
-                SELECT_CHOICE
-                " AND seconds > 0 ORDER BY "
-                "2 * max(cols / ?10, ?10 / cols) + max(rows / ?9, ?9 / rows), abs(threads - ?8)",
-                key, found, choice);
-}
-
-void cache_store_choice(tuning_cache *cache, const choice_key *key, const stored_choice *choice,
-                        bool force)
-{
-    const hash_text hash = hash_of(key);
-    store_write(
-        &cache->choices,
-        STATEMENT("INSERT INTO choices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-                  "ON CONFLICT DO UPDATE SET (" VALUE_COLUMNS
-                  ") = (?11, ?12, ?13, ?14, ?15, ?16, ?17) "
-                  "WHERE ?18 OR effort < ?16",
-                  KEY_VALUES(key, hash.text), {.text = choice->knobs},
-                  {.text = choice->format_name}, {.number = choice->seconds},
-                  {.number = choice->default_seconds}, {.number = choice->error},
-                  {.number = choice->effort}, {.number = choice->provisional}, {.number = force}));
-}
-
 static bool take_ceilings(sqlite3_stmt *row, void *out)
 {
     stored_ceilings *c = out;
     return take_amount(row, 0, &c->read_bytes) && take_amount(row, 1, &c->integer_products) &&
            take_amount(row, 2, &c->float_products) &&
-           c->read_bytes * c->integer_products * c->float_products > 0;
+           c->read_bytes > 0;
 }
 
 bool cache_find_ceilings(tuning_cache *cache, const char *device, int threads,
@@ -141,7 +214,7 @@ void cache_store_ceilings(tuning_cache *cache, const char *device, int threads,
                           const stored_ceilings *ceilings)
 {
     store_write(&cache->choices,
-                STATEMENT("REPLACE INTO ceilings VALUES (?, ?, ?, ?, ?)", {.text = device},
+                STATEMENT("REPLACE INTO ceilings (device, threads, read_bytes, " "integer_products, float_products) VALUES (?, ?, ?, ?, ?)", {.text = device},
                           {.number = threads}, {.number = ceilings->read_bytes},
                           {.number = ceilings->integer_products},
                           {.number = ceilings->float_products}));

@@ -74,3 +74,10 @@ void cache_store_kernel(tuning_cache *cache, const char *key, const char *device
                           "WHERE newer > ?)",
                           {.number = CACHE_KERNEL_BYTES}));
 }
+
+void cache_keep_kernels(tuning_cache *cache, const char *prefix)
+{
+    store_write(&cache->kernels,
+                STATEMENT("DELETE FROM kernels WHERE instr(key, ?) != 1", {.text = prefix}));
+    store_write(&cache->kernels, &(store_statement){.sql = "VACUUM"});
+}

@@ -1,1 +1,1 @@
-core_sources += files('choices.c', 'kernels.c', 'store.c')
+core_sources += files('choices.c', 'exchange.c', 'foreign.c', 'kernels.c', 'rows.c', 'store.c')

@@ -9,16 +9,31 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LOCK_WAIT_MS = 3000, FOREIGN = -1 /* a result code: not our schema */ };
+#include "cache/foreign.h"
+
+enum { LOCK_WAIT_MS = 3000 };
+
+const char *store_explain(int code)
+{
+    switch (code) {
+    case STORE_ALIEN: return "it is not one of Bespoke's tuning files";
+    case STORE_NEWER: return "it has a newer schema than this version of Bespoke knows";
+    case STORE_NOT_A_FILE: return "it is not a regular file";
+    case STORE_TOO_LARGE: return "it is past the limit of 256 MiB and 500,000 choices";
+    case STORE_IN_THE_WAY: return "it exists, and is not an earlier export";
+    case SQLITE_ERROR: return "its tables are not Bespoke's";
+    case SQLITE_INTERRUPT: return "it takes too many steps to read";
+    default: return code < STORE_SYSTEM ? strerror(STORE_SYSTEM - code) : sqlite3_errstr(code);
+    }
+}
 
 static void warn_once(tuning_cache *cache, const char *path, const char *problem,
                       const char *remedy)
 {
-    char message[2 * PATH_MAX + 256];
-    snprintf(message, sizeof message, "cache %s: %s; %s", path, problem, remedy);
-    if (!cache->warned)
-        cache->warn(cache->user, message);
-    cache->warned = true;
+    if (cache->warning[0])
+        return;
+    snprintf(cache->warning, sizeof cache->warning, "cache %s: %s; %s", path, problem, remedy);
+    cache->warn(cache->user, cache->warning);
 }
 
 static void warn_unusable(tuning_cache *cache, const char *path, const char *problem)
@@ -26,13 +41,11 @@ static void warn_unusable(tuning_cache *cache, const char *path, const char *pro
     warn_once(cache, path, problem, "working from memory");
 }
 
-static int execute(sqlite3 *db, const store_statement *statement,
-                   bool (*take)(sqlite3_stmt *, void *), void *out, bool *taken)
+int store_bind(sqlite3_stmt *prepared, const store_value *values, int count)
 {
-    sqlite3_stmt *prepared;
-    int code = sqlite3_prepare_v2(db, statement->sql, -1, &prepared, NULL);
-    for (int i = 0; code == SQLITE_OK && i < statement->value_count; i++) {
-        const store_value *value = &statement->values[i];
+    int code = SQLITE_OK;
+    for (int i = 0; code == SQLITE_OK && i < count; i++) {
+        const store_value *value = &values[i];
         if (value->text)
             code = sqlite3_bind_text(prepared, i + 1, value->text, -1, SQLITE_STATIC);
         else if (value->blob)
@@ -40,13 +53,40 @@ static int execute(sqlite3 *db, const store_statement *statement,
         else
             code = sqlite3_bind_double(prepared, i + 1, value->number);
     }
-    if (code == SQLITE_OK)
+    return code;
+}
+
+int store_execute(sqlite3 *db, const store_statement *statement, store_take *take, void *out,
+                  bool *taken)
+{
+    sqlite3_stmt *prepared;
+    int code = sqlite3_prepare_v2(db, statement->sql, -1, &prepared, NULL);
+    if (!code && !(code = store_bind(prepared, statement->values, statement->value_count)))
         while ((code = sqlite3_step(prepared)) == SQLITE_ROW && take && !take(prepared, out))
             continue;
-    if (take)
+    if (taken)
         *taken = code == SQLITE_ROW;
     sqlite3_finalize(prepared);
     return code == SQLITE_ROW || code == SQLITE_DONE ? SQLITE_OK : code;
+}
+
+static bool take_number(sqlite3_stmt *row, void *out)
+{
+    *(int64_t *)out = sqlite3_column_int64(row, 0);
+    return true;
+}
+
+int store_ask_number(sqlite3 *db, const char *sql, int64_t *number)
+{
+    *number = 0;
+    return store_execute(db, &(store_statement){.sql = sql}, take_number, number, NULL);
+}
+
+void store_harden(sqlite3 *db)
+{
+    sqlite3_busy_timeout(db, LOCK_WAIT_MS);
+    sqlite3_db_config(db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+    sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
 }
 
 static bool take_identity(sqlite3_stmt *row, void *out)
@@ -56,31 +96,30 @@ static bool take_identity(sqlite3_stmt *row, void *out)
     return true;
 }
 
-static int identify(sqlite3 *db, const store_schema *schema, bool *empty)
+int store_identify(sqlite3 *db, const store_schema *schema, bool *empty)
 {
     static const store_statement query = {
         .sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) "
                "FROM pragma_application_id, pragma_user_version"};
     int found[3] = {0};
-    bool taken;
-    const int code = execute(db, &query, take_identity, found, &taken);
+    const int code = store_execute(db, &query, take_identity, found, NULL);
     *empty = code == SQLITE_OK && !found[0] && !found[1] && !found[2];
     if (code != SQLITE_OK || *empty)
         return code;
-    return found[0] == schema->application_id && found[1] == schema->version ? SQLITE_OK : FOREIGN;
+    if (found[0] != schema->application_id || found[1] < schema->version)
+        return STORE_ALIEN;
+    return found[1] == schema->version ? SQLITE_OK : STORE_NEWER;
 }
 
 /* The journal stays in its default mode, because WAL does not work on network mounts. */
-static int open_database(const char *path, const store_schema *schema, sqlite3 **db)
+int store_open(const char *path, const store_schema *schema, sqlite3 **db)
 {
     bool empty = false;
     int code = sqlite3_open_v2(path, db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, NULL);
     if (code != SQLITE_OK)
         return code;
-    sqlite3_busy_timeout(*db, LOCK_WAIT_MS);
-    sqlite3_db_config(*db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
-    sqlite3_db_config(*db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
-    code = identify(*db, schema, &empty);
+    store_harden(*db);
+    code = store_identify(*db, schema, &empty);
     if (!empty)
         return code;
     char *script = sqlite3_mprintf(
@@ -114,7 +153,7 @@ static bool set_aside(store *s, int code)
     snprintf(remedy, sizeof remedy, "it is kept as %s", aside);
     if (rename(s->path, aside) != 0)
         return false;
-    warn_once(s->owner, s->path, sqlite3_errstr(code), remedy);
+    warn_once(s->owner, s->path, store_explain(code), remedy);
     return true;
 }
 
@@ -123,14 +162,14 @@ static void recover(store *s, int code, bool writing)
 {
     /* Our statements are right, so a plain error means that the file's tables are not. */
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) {
+        int moved = 0; /* then another process has set it aside, and the new file must stay */
+        sqlite3_file_control(s->disk, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
         close_disk(s);
         writing = false;
-        if (set_aside(s, code) && (code = open_database(s->path, s->schema, &s->disk)) == SQLITE_OK)
+        if ((moved || set_aside(s, code)) && (code = store_open(s->path, s->schema, &s->disk)) == SQLITE_OK)
             return;
     }
-    warn_unusable(s->owner, s->path,
-                  code == FOREIGN ? "it has a newer schema, or is not Bespoke's"
-                                  : sqlite3_errstr(code));
+    warn_unusable(s->owner, s->path, store_explain(code));
     s->read_only = true;
     if (!writing)
         close_disk(s);
@@ -150,7 +189,7 @@ static void open_store(store *s, const char *folder)
                       "it would hold code, and another user owns or can write it or its folder");
         return;
     }
-    const int code = open_database(s->path, s->schema, &s->disk);
+    const int code = store_open(s->path, s->schema, &s->disk);
     if (code != SQLITE_OK)
         recover(s, code, false);
 }
@@ -201,29 +240,44 @@ void cache_close(tuning_cache *cache)
         return;
     close_store(&cache->choices);
     close_store(&cache->kernels);
+    for (foreign_db *file; (file = cache->shared); foreign_close(file))
+        cache->shared = file->next;
     free(cache);
 }
 
-bool store_read(store *s, const store_statement *query, bool (*take)(sqlite3_stmt *row, void *out),
-                void *out)
+bool store_read(store *s, const store_statement *query, store_take *take, void *out)
 {
     bool taken = false;
     if (s->memory)
-        execute(s->memory, query, take, out, &taken);
-    const int code = s->disk && !taken ? execute(s->disk, query, take, out, &taken) : SQLITE_OK;
+        store_execute(s->memory, query, take, out, &taken);
+    const int code = s->disk && !taken ? store_execute(s->disk, query, take, out, &taken) : SQLITE_OK;
     if (code != SQLITE_OK)
         recover(s, code, false);
     return taken;
 }
 
-void store_write(store *s, const store_statement *change)
+int store_change(store *s, int (*change)(sqlite3 *db, const void *work), const void *work)
 {
+    int code;
     for (int attempt = 0; attempt < 2 && s->disk && !s->read_only; attempt++) {
-        const int code = execute(s->disk, change, NULL, NULL, NULL);
-        if (code == SQLITE_OK)
-            return;
+        if (!(code = change(s->disk, work)))
+            return code;
         recover(s, code, true);
     }
-    if (s->memory || open_database(":memory:", s->schema, &s->memory) == SQLITE_OK)
-        execute(s->memory, change, NULL, NULL, NULL);
+    if (!s->memory && (code = store_open(":memory:", s->schema, &s->memory))) {
+        sqlite3_close(s->memory);
+        s->memory = NULL;
+        return code;
+    }
+    return change(s->memory, work);
+}
+
+static int run_statement(sqlite3 *db, const void *statement)
+{
+    return store_execute(db, statement, NULL, NULL, NULL);
+}
+
+void store_write(store *s, const store_statement *change)
+{
+    store_change(s, run_statement, change);
 }

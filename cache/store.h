@@ -21,11 +21,15 @@ typedef struct {
     bool read_only;
 } store;
 
+typedef struct foreign_db foreign_db;
+
 struct tuning_cache {
     store choices, kernels;
+    foreign_db *shared;
     cache_warn *warn;
     void *user;
-    bool warned;
+    char warning[3 * PATH_MAX], shared_warning[3 * PATH_MAX]; /* each is given once */
+    char scanned[PATH_MAX];                                   /* the last shared file */
 };
 
 extern const store_schema choices_schema, kernels_schema;
@@ -48,7 +52,33 @@ typedef struct {
     (&(store_statement){sql, (const store_value[]){__VA_ARGS__},                                   \
                         sizeof((const store_value[]){__VA_ARGS__}) / sizeof(store_value)})
 
-/* Hands rows to `take` until it returns that one is sound. Memory is asked first. */
-bool store_read(store *s, const store_statement *query, bool (*take)(sqlite3_stmt *row, void *out),
-                void *out);
+/* Result codes besides SQLite's. The last is less an errno. */
+enum {
+    STORE_ALIEN = -1,
+    STORE_NEWER = -2,
+    STORE_NOT_A_FILE = -3,
+    STORE_TOO_LARGE = -4,
+    STORE_IN_THE_WAY = -5,
+    STORE_REFUSED = -6,
+    STORE_SYSTEM = -100,
+};
+const char *store_explain(int code);
+
+/* Gets rows until it returns true. */
+typedef bool store_take(sqlite3_stmt *row, void *out);
+
+/* On any database. These return result codes. `take` and `taken` may be NULL. */
+int store_bind(sqlite3_stmt *prepared, const store_value *values, int count);
+int store_execute(sqlite3 *db, const store_statement *statement, store_take *take, void *out,
+                  bool *taken);
+int store_ask_number(sqlite3 *db, const char *sql, int64_t *number);
+void store_harden(sqlite3 *db);
+int store_identify(sqlite3 *db, const store_schema *schema, bool *empty);
+/* Makes the tables of a new database. Close it even on failure. */
+int store_open(const char *path, const store_schema *schema, sqlite3 **db);
+
+/* Memory is asked first. Returns whether a row was taken. */
+bool store_read(store *s, const store_statement *query, store_take *take, void *out);
+/* Makes a change in the file, or else in memory. A change that fails must leave no trace. */
+int store_change(store *s, int (*change)(sqlite3 *db, const void *work), const void *work);
 void store_write(store *s, const store_statement *change);
