@@ -26,11 +26,13 @@ typedef struct {
     int64_t rows, cols, threads;
 } choice_key;
 
+bool cache_same_key(const choice_key *x, const choice_key *y);
+
 typedef enum { ORIGIN_HERE, ORIGIN_IMPORTED, ORIGIN_SHARED } choice_origin;
 enum { CHOICE_HISTORY = 512 };
 
 typedef struct {
-    choice_key key;
+    choice_key key; /* first, so that both have the same offsets */
     int64_t origin;
     char knobs[256];
     char format[32], value_format[32]; /* names; the hash is the key */
@@ -60,7 +62,8 @@ bool cache_find_nearest(tuning_cache *cache, const choice_key *key, choice_test 
                         stored_choice *choice);
 /* Up to `most` timed choices with different knobs, for the same operation and formats, on any
  * device and from any revision. The most similar come first. Returns their count. */
-int cache_find_similar(tuning_cache *cache, const choice_key *key, stored_choice *choices, int most);
+int cache_find_similar(tuning_cache *cache, const choice_key *key, stored_choice *choices,
+                       int most);
 /* As this machine's own. Unless `force`, an untimed choice gives way only to a timed one or to more
  * effort, and a timed one only to a timed one of more effort. */
 void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool force);

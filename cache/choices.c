@@ -125,7 +125,8 @@ static double distance(const choice_key *x, const stored_choice *choice)
     const double shape = doublings(x->rows, y->rows) + 2 * doublings(x->cols, y->cols) +
                          2 * doublings(x->value_cols, y->value_cols) +
                          2 * doublings(x->group_size, y->group_size);
-    const double device = strcmp(x->device, y->device) ? 4 + 8 * share_missing(x->device, y->device) : 0;
+    const double device =
+        strcmp(x->device, y->device) ? 4 + 8 * share_missing(x->device, y->device) : 0;
     const bool stale = x->revision != y->revision || strcmp(x->layout, y->layout) != 0;
     return (shape > 0) + shape + device + doublings(x->threads, y->threads) / 32 + 3 * stale +
            4 * doublings(x->bucket, y->bucket) + 8 * (strcmp(x->error_limit, y->error_limit) != 0) +
@@ -155,7 +156,8 @@ bool cache_find_nearest(tuning_cache *cache, const choice_key *key, choice_test 
 {
     look l = {key, see_neighbour, usable, user, .found = choice, .most = 1};
     for (int shared = 0; shared < 2; shared++)
-        look_in(cache, shared, SELECT_CHOICES " WHERE " SAME_KIND " AND seconds > 0", KIND_COUNT, &l);
+        look_in(cache, shared, SELECT_CHOICES " WHERE " SAME_KIND " AND seconds > 0", KIND_COUNT,
+                &l);
     return l.count;
 }
 
@@ -196,8 +198,7 @@ static bool take_ceilings(sqlite3_stmt *row, void *out)
 {
     stored_ceilings *c = out;
     return take_amount(row, 0, &c->read_bytes) && take_amount(row, 1, &c->integer_products) &&
-           take_amount(row, 2, &c->float_products) &&
-           c->read_bytes > 0;
+           take_amount(row, 2, &c->float_products) && c->read_bytes > 0;
 }
 
 bool cache_find_ceilings(tuning_cache *cache, const char *device, int threads,
@@ -214,8 +215,9 @@ void cache_store_ceilings(tuning_cache *cache, const char *device, int threads,
                           const stored_ceilings *ceilings)
 {
     store_write(&cache->choices,
-                STATEMENT("REPLACE INTO ceilings (device, threads, read_bytes, " "integer_products, float_products) VALUES (?, ?, ?, ?, ?)", {.text = device},
-                          {.number = threads}, {.number = ceilings->read_bytes},
+                STATEMENT("REPLACE INTO ceilings (device, threads, read_bytes, "
+                          "integer_products, float_products) VALUES (?, ?, ?, ?, ?)",
+                          {.text = device}, {.number = threads}, {.number = ceilings->read_bytes},
                           {.number = ceilings->integer_products},
                           {.number = ceilings->float_products}));
 }

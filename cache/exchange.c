@@ -12,7 +12,8 @@
 
 /* A total order, so that a merge depends neither on the order of its rows nor on repeats: timed
  * first, then more effort, then less time. Parameter 28 sets the order aside. */
-#define TIES "knobs, format, value_format, default_seconds, error, uses, candidates, build, stored_at"
+#define TIES                                                                                       \
+    "knobs, format, value_format, default_seconds, error, uses, candidates, build, stored_at"
 static const char merge_sql[] =
     UPSERT_CHOICE " WHERE ?28 OR (?17 > 0, ?20, -?17, ?14, ?15, ?16, ?18, ?19, ?22, ?23, ?26, ?27) "
                   "> (seconds > 0, effort, -seconds, " TIES ")";
@@ -22,9 +23,9 @@ typedef struct pass pass;
 struct pass {
     cache_job *job;
     int (*act)(pass *p, sqlite3_stmt *row, const stored_choice *choice);
-    sqlite3 *db;            /* where `act` puts them */
-    sqlite3_stmt *change;   /* on `db` */
-    bool own, shared;       /* the rows' source: the cache's own, a shared file, or neither */
+    sqlite3 *db;          /* where `act` puts them */
+    sqlite3_stmt *change; /* on `db` */
+    bool own, shared;     /* the rows' source: the cache's own, a shared file, or neither */
     int64_t changed;
     int code;
 };
@@ -181,7 +182,8 @@ static int apply(cache_job *job, sqlite3 *staged, sqlite3 *target, const char *s
     int code;
     if (!(code = sqlite3_exec(target, "BEGIN IMMEDIATE", NULL, NULL, NULL)) &&
         !(code = sqlite3_prepare_v2(target, sql, -1, &p.change, NULL)))
-        code = store_execute(staged, &(store_statement){.sql = SELECT_CHOICES}, apply_row, &p, NULL);
+        code =
+            store_execute(staged, &(store_statement){.sql = SELECT_CHOICES}, apply_row, &p, NULL);
     sqlite3_finalize(p.change);
     if (!code && !(code = p.code) && !job->dry_run)
         code = sqlite3_exec(target, "COMMIT", NULL, NULL, NULL);
@@ -304,5 +306,7 @@ bool cache_prune(tuning_cache *cache, cache_job *job)
 
 const char *cache_trouble(const tuning_cache *cache)
 {
-    return cache->warning[0] ? cache->warning : cache->shared_warning[0] ? cache->shared_warning : NULL;
+    return cache->warning[0]          ? cache->warning
+           : cache->shared_warning[0] ? cache->shared_warning
+                                      : NULL;
 }

@@ -37,8 +37,8 @@ static int admit(foreign_db *file)
     if ((code = sqlite3_exec(db, "PRAGMA cell_size_check = 1; PRAGMA ignore_check_constraints = 1",
                              NULL, NULL, NULL)) ||
         (code = store_identify(db, &choices_schema, &empty)) || (code = empty ? STORE_ALIEN : 0) ||
-        (code = store_ask_number(db, "SELECT count(*) FROM pragma_table_xinfo('choices') WHERE hidden",
-                           &computed)))
+        (code = store_ask_number(
+             db, "SELECT count(*) FROM pragma_table_xinfo('choices') WHERE hidden", &computed)))
         return code;
     return computed ? SQLITE_ERROR : store_ask_number(db, SELECT_CHOICES " LIMIT 0", &computed);
 }

@@ -82,10 +82,10 @@ void row_values(const stored_choice *choice, store_value values[COLUMN_COUNT])
     }
 }
 
-static bool read_text(sqlite3_value *value, const column *c, char *text)
+static bool read_text(sqlite3_stmt *row, int index, const column *c, char *text)
 {
-    const unsigned char *bytes = sqlite3_value_text(value);
-    const int size = sqlite3_value_bytes(value);
+    const unsigned char *bytes = sqlite3_column_text(row, index);
+    const int size = sqlite3_column_bytes(row, index);
     bool sound = bytes && size <= c->most;
     for (int i = 0; sound && i < size; i++)
         sound = bytes[i] >= ' ';
@@ -94,9 +94,9 @@ static bool read_text(sqlite3_value *value, const column *c, char *text)
     return sound;
 }
 
-static bool read_number(sqlite3_value *value, const column *c, void *field)
+static bool read_number(sqlite3_stmt *row, int index, const column *c, void *field)
 {
-    const double number = sqlite3_value_double(value);
+    const double number = sqlite3_column_double(row, index);
     if (!(number >= c->least && number <= c->most))
         return false;
     if (c->type == SQLITE_FLOAT)
@@ -111,13 +111,23 @@ const char *row_read(sqlite3_stmt *row, stored_choice *choice)
     *choice = (stored_choice){0};
     for (int i = 0; i < COLUMN_COUNT; i++) {
         const column *c = &columns[i];
-        sqlite3_value *value = sqlite3_column_value(row, i);
         void *field = (char *)choice + c->offset;
-        if (sqlite3_value_type(value) != c->type ||
-            !(c->type == SQLITE_TEXT ? read_text(value, c, field) : read_number(value, c, field)))
+        if (sqlite3_column_type(row, i) != c->type ||
+            !(c->type == SQLITE_TEXT ? read_text(row, i, c, field) : read_number(row, i, c, field)))
             return c->name;
     }
     return NULL;
+}
+
+bool cache_same_key(const choice_key *x, const choice_key *y)
+{
+    bool same = true;
+    for (const column *c = columns; same && c < columns + KEY_COUNT; c++) {
+        const char *first = (const char *)x + c->offset, *second = (const char *)y + c->offset;
+        same = c->type == SQLITE_TEXT ? !strcmp(first, second)
+                                      : !memcmp(first, second, sizeof(int64_t));
+    }
+    return same;
 }
 
 bool row_is_fit_to_share(const stored_choice *choice)

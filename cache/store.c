@@ -166,7 +166,8 @@ static void recover(store *s, int code, bool writing)
         sqlite3_file_control(s->disk, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
         close_disk(s);
         writing = false;
-        if ((moved || set_aside(s, code)) && (code = store_open(s->path, s->schema, &s->disk)) == SQLITE_OK)
+        if ((moved || set_aside(s, code)) &&
+            (code = store_open(s->path, s->schema, &s->disk)) == SQLITE_OK)
             return;
     }
     warn_unusable(s->owner, s->path, store_explain(code));
@@ -250,7 +251,8 @@ bool store_read(store *s, const store_statement *query, store_take *take, void *
     bool taken = false;
     if (s->memory)
         store_execute(s->memory, query, take, out, &taken);
-    const int code = s->disk && !taken ? store_execute(s->disk, query, take, out, &taken) : SQLITE_OK;
+    const int code =
+        s->disk && !taken ? store_execute(s->disk, query, take, out, &taken) : SQLITE_OK;
     if (code != SQLITE_OK)
         recover(s, code, false);
     return taken;

@@ -6,6 +6,7 @@ extern const command_entry formats_command;
 extern const command_entry tune_command;
 extern const command_entry bench_command;
 extern const command_entry check_command;
+extern const command_entry cache_command;
 extern const command_entry advise_command;
 extern const command_entry report_command;
 extern const command_entry emit_command;
@@ -16,6 +17,7 @@ static const command_entry *const commands[] = {
     &tune_command,    //
     &bench_command,   //
     &check_command,   //
+    &cache_command, //
     &advise_command,  //
     &report_command,  //
     &emit_command,    //

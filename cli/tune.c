@@ -1,5 +1,6 @@
 /* bespoke tune */
 #include "cases.h"
+#include "devices.h"
 #include "results.h"
 #include "table.h"
 
@@ -8,7 +9,19 @@ static const option_entry budget_option = {"budget", "SECONDS",
 static const option_entry force_option = {"force", NULL,
                                           "also search what was already tuned with this budget"};
 
+static const option_entry shard_option = {"shard", "I/N",
+                                          "only part I of N even parts of the problems, from 1"};
+static const option_entry pending_option = {
+    "pending", NULL, "tune the problems that apps met but had no budget for"};
+
+enum { MAX_SHARDS = 1 << 20 };
+
+/* What the options say. */
 static double budget = 60;
+static int64_t shard, shards;
+
+/* Of the contexts that finish pending problems. */
+static int64_t also_compiled, also_measured;
 
 static const table_column columns[] = {
     {"GMAC/s", "gmac_per_second", "", 1, 1},
@@ -28,30 +41,149 @@ static void keep_result(void *problems, const bsk_result *result)
     json_array_append_new(problems, timed_result_json(result));
 }
 
-static exit_code tune(case_set *cases)
+static exit_code tune_shapes(const case_set *cases, bsk_context *context, const bsk_shape *shapes,
+                             size_t count, double seconds)
 {
     const bsk_tune_params params = {
-        .shapes = cases->shapes.items,
-        .shape_count = cases->shapes.count,
-        .budget = budget > 0 ? budget : BSK_NO_SEARCH,
+        .shapes = shapes,
+        .shape_count = count,
+        .budget = seconds > 0 ? seconds : BSK_NO_SEARCH,
         .force = option_text(cases->line, &force_option),
         .progress = show_progress,
         .result = keep_result,
         .user = cases->problems,
+        .tokens = cases->only.tokens,
+        .shard = (int)shard,
+        .shards = (int)shards,
+        .pending = option_text(cases->line, &pending_option),
     };
-    const bsk_status status = bsk_tune(cases->context, &params);
+    const bsk_status status = bsk_tune(context, &params);
     return status && status != BSK_CANCELLED ? fail_in_library() : EXIT_OK;
+}
+
+static exit_code tune(case_set *cases)
+{
+    return tune_shapes(cases, cases->context, cases->shapes.items, cases->shapes.count, budget);
+}
+
+/* A batch has the problems that one context can tune: those of one thread count and error limit. */
+static void add_to_batch(void *batches, const bsk_choice *choice)
+{
+    if (choice->state != BSK_CHOICE_PENDING)
+        return;
+    char name[32];
+    snprintf(name, sizeof name, "%d %d", choice->threads, choice->float_activations);
+    json_t *batch = json_object_get(batches, name), *problem = result_json(&choice->result);
+    if (!batch)
+        json_object_set_new(batches, name,
+                            batch = json_pack("{si sb s[]}", "threads", choice->threads, "floats",
+                                              choice->float_activations, "problems"));
+    json_array_append_new(json_object_get(batch, "problems"), problem);
+}
+
+static bsk_shape shape_of(const json_t *problem)
+{
+    return (bsk_shape){text_of(problem, "format"),
+                       (int64_t)number_of(problem, "rows"),
+                       (int64_t)number_of(problem, "cols"),
+                       (int64_t)number_of(problem, "count"),
+                       problem_is_attention(problem) ? BSK_ATTENTION : BSK_MATMUL,
+                       text_of(problem, "value_format"),
+                       (int64_t)number_of(problem, "value_cols"),
+                       (int64_t)number_of(problem, "group")};
+}
+
+/* A shape comes once for each pending bucket, which draws the budget to those with many. */
+static exit_code tune_batch(case_set *cases, const json_t *batch, double seconds)
+{
+    const json_t *problems = json_object_get(batch, "problems");
+    size_t count = 0;
+    for (; count < json_array_size(problems) && count < BSK_MAX_SHAPES; count++)
+        cases->shapes.items[count] = shape_of(json_array_get(problems, count));
+    const bsk_context_params params = {.threads = (int)number_of(batch, "threads"),
+                                       .float_activations = flag_of(batch, "floats")};
+    bsk_context *context;
+    exit_code code = device_open_with(cases->line, params, &context);
+    if (code)
+        return code;
+    const size_t before = json_array_size(cases->problems);
+    code = tune_shapes(cases, context, cases->shapes.items, count, seconds);
+    for (size_t i = before; i < json_array_size(cases->problems); i++)
+        json_object_set_new(json_array_get(cases->problems, i), "threads",
+                            json_integer(params.threads));
+    bsk_device_info info;
+    bsk_device_describe(context, &info);
+    also_compiled += info.compiled;
+    also_measured += info.measured;
+    bsk_context_destroy(context);
+    return code;
+}
+
+static exit_code tune_pending(case_set *cases)
+{
+    const case_filter *only = &cases->only;
+    const bool narrowed = cases->line->operand_count || only->format || only->rows;
+    json_t *batches = json_object();
+    const bsk_cache_params params = {.this_device = true,
+                                     .shapes = cases->shapes.items,
+                                     .shape_count = narrowed ? cases->shapes.count : 0,
+                                     .choice = add_to_batch,
+                                     .user = batches};
+    int64_t threads = 0;
+    exit_code code = bsk_cache_list(cases->context, &params, NULL)
+                         ? fail_in_library()
+                         : option_count(cases->line, &threads_option, BSK_MAX_THREADS, &threads);
+    const double share =
+        budget / (double)(threads || !json_object_size(batches) ? 1 : json_object_size(batches));
+    for (void *at = json_object_iter(batches); at && !code && !cases_interrupted();
+         at = json_object_iter_next(batches, at))
+        if (!threads || number_of(json_object_iter_value(at), "threads") == (double)threads)
+            code = tune_batch(cases, json_object_iter_value(at), share);
+    json_decref(batches);
+    return code;
+}
+
+static exit_code read_shard(const command_line *line)
+{
+    const char *text = option_text(line, &shard_option), *rest;
+    if (!text)
+        return EXIT_OK;
+    if (option_text(line, &pending_option))
+        return fail(EXIT_USAGE, "--shard does not go with --pending: each cache has its own");
+    if ((rest = scan_count(text, MAX_SHARDS, &shard)) && *rest == '/' &&
+        (rest = scan_count(rest + 1, MAX_SHARDS, &shards)) && !*rest && shard <= shards)
+        return EXIT_OK;
+    return fail(EXIT_USAGE, "--shard takes I/N with I from 1 to N, such as 2/8, not '%s'", text);
+}
+
+static void add_to(json_t *report, const char *key, int64_t amount)
+{
+    if (amount)
+        json_object_set_new(report, key, json_integer((int64_t)number_of(report, key) + amount));
 }
 
 static exit_code run(const command_line *line, json_t *report)
 {
-    const exit_code code = option_seconds(line, &budget_option, &budget);
+    const bool pending = option_text(line, &pending_option);
+    exit_code code;
+    if ((code = option_seconds(line, &budget_option, &budget)) || (code = read_shard(line)))
+        return code;
     json_object_set_new(report, "search", json_boolean(budget > 0));
-    return code ? code : cases_run(line, false, tune, report);
+    code = cases_run(line, false, pending ? tune_pending : tune, report);
+    add_to(report, "compiled", also_compiled);
+    add_to(report, "measured", also_measured);
+    if (!code && !json_array_size(json_object_get(report, "problems")))
+        json_object_set_new(
+            report, "note",
+            json_string(pending ? "No problem is pending."
+                                : "This shard is empty: there are fewer problems than shards."));
+    return code;
 }
 
 static void print(const json_t *report)
 {
+    if (text_of(report, "note"))
+        puts(text_of(report, "note"));
     if (!table_print(report, columns, COUNT_OF(columns)))
         return;
     printf("\n%zu problems in %.1f s; kernels compiled: %.0f, candidates measured: %.0f.\n",
@@ -68,12 +200,13 @@ static void print(const json_t *report)
 
 const command_entry tune_command = {
     .name = "tune",
-    .summary = "Find and store the fastest kernels for a model's matmuls.",
+    .summary = "Find and store the fastest kernels for a model's matmuls and attention.",
     .details = "With no model, it tunes the shapes of Llama-3.2-1B in Q4_K_M. Of a model in\n"
-               "shards, name any one. Ctrl-C keeps the problems that are finished.\n",
+               "several files, name any one. Ctrl-C keeps the problems that are finished.\n",
     .operands = "[MODEL.gguf...]",
     .most_operands = ANY_NUMBER,
-    .options = {&budget_option, &force_option},
+    .options = {&budget_option, &force_option, &shard_option, &pending_option, &format_option,
+                &shape_option, &tokens_option, &cache_type_option},
     .run = run,
     .print = print,
 };

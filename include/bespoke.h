@@ -31,6 +31,7 @@ typedef enum {
     BSK_NO_KERNEL, /* no compiler, or no kernel passed its check */
     BSK_CANCELLED,
     BSK_DEVICE_FAILED, /* a GPU's driver reported a fault */
+    BSK_BAD_FILE, /* a file of choices cannot be read, trusted or written */
 } bsk_status;
 
 /* Why this thread's last failed call failed. Valid until its next call. */
@@ -165,6 +166,10 @@ typedef struct {
     /* Called at the end for each finished problem, in the order of `shapes`. */
     void (*result)(void *user, const bsk_result *result);
     void *user;
+    /* Each of these leaves out other problems. */
+    int64_t tokens;    /* only the bucket of this count */
+    int shard, shards; /* only part `shard` of `shards` even parts, counted from 1 */
+    bool pending;      /* only those that this machine has met, but that no search has reached */
     uint64_t reserved[8];
 } bsk_tune_params;
 

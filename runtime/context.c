@@ -108,7 +108,10 @@ static bsk_status open_cache(bsk_context *context, const char *folder)
         folder = path;
     }
     context->cache = cache_open(folder, warn_of_cache, context);
-    return context->cache ? BSK_OK : OUT_OF_MEMORY();
+    if (!context->cache)
+        return OUT_OF_MEMORY();
+    cache_share(context->cache, system_variable("BESPOKE_SHARED"));
+    return BSK_OK;
 }
 
 static bsk_status open_device(bsk_context *context)

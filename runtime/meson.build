@@ -1,7 +1,7 @@
 core_sources += files(
   'base.c', 'context.c', 'cpu.c', 'inspect.c', 'kernels.c', 'launch_matmul.c', 'launch_pack.c',
   'matmul_operation.c', 'memory.c', 'module.c', 'operation.c',
-  'pool.c', 'problem.c', 'protocol.c', 'registry.c', 'search.c', 'shapes.c', 'tune.c',
+  'pool.c', 'problem.c', 'protocol.c', 'registry.c', 'run.c', 'search.c', 'shapes.c', 'tune.c',
   'weights.c', 'worker_client.c')
 core_sources += files('shares.c', 'topology.c')
 worker_sources += files('worker/check.c', 'worker/compile.c',

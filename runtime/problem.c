@@ -1,67 +1,62 @@
 #include "runtime/problem.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-/* Sizes that have no column of their own are part of the layout, so they must match exactly. */
-typedef struct {
-    char layout[128];
-} key_text;
-
-static choice_key key_of(const bsk_context *context, const tuning_problem *p, key_text *text)
+choice_key problem_key(const bsk_context *context, const problem_space *space)
 {
-    const problem_shape *shape = &p->shape->key;
+    const problem_shape *shape = space->shape;
     const operation *op = shape->operation;
+    choice_key key = {.bucket = op->buckets[space->bucket].first,
+                      .revision = op->revision,
+                      .value_cols = shape->sizes.value_cols,
+                      .group_size = shape->sizes.group,
+                      .rows = shape->sizes.rows,
+                      .cols = shape->sizes.cols,
+                      .threads = context->params.threads};
     uint64_t hash = shape->formats[0]->format->hash;
-    snprintf(text->layout, sizeof text->layout, "%s", op->layout);
-    if (shape->formats[1]) {
+    if (shape->formats[1])
         hash = 3 * hash + shape->formats[1]->format->hash;
-        snprintf(text->layout, sizeof text->layout, "%s value_cols=%lld group=%lld", op->layout,
-                 (long long)shape->sizes.value_cols, (long long)shape->sizes.group);
-    }
-    return (choice_key){
-        .device = context->device_key,
-        .error_limit = p->space.float_activations ? "float32" : "default",
-        .operation = op->name,
-        .layout = text->layout,
-        .format_hash = hash,
-        .revision = op->revision,
-        .bucket = op->buckets[p->space.bucket].first,
-        .threads = context->params.threads,
-        .rows = shape->sizes.rows,
-        .cols = shape->sizes.cols,
-    };
+    snprintf(key.format_hash, sizeof key.format_hash, "%016" PRIx64, hash);
+    snprintf(key.operation, sizeof key.operation, "%s", op->name);
+    snprintf(key.device, sizeof key.device, "%s", context->device_key);
+    snprintf(key.layout, sizeof key.layout, "%s", op->layout);
+    snprintf(key.error_limit, sizeof key.error_limit, "%s",
+             space->float_activations ? FLOAT_ERROR_LIMIT : "default");
+    return key;
 }
 
 /* A row may come from anywhere: knobs outside the template's space are a miss. */
-static bool take_knobs(tuning_problem *p, const stored_choice *choice)
+static bool read_knobs(const problem_space *space, const stored_choice *choice, knob_set *knobs)
 {
-    const knob_table *table = p->shape->key.operation->knobs;
-    knob_set knobs = knobs_unset(table);
-    if (!knobs_parse(table, choice->knobs, &knobs) || !space_holds(&p->space, &knobs))
-        return false;
-    p->knobs = knobs;
-    return true;
+    const knob_table *table = space->shape->operation->knobs;
+    *knobs = knobs_unset(table);
+    return knobs_parse(table, choice->knobs, knobs) && space_holds(space, knobs);
+}
+
+static bool is_usable(void *space, const stored_choice *choice)
+{
+    knob_set knobs;
+    return read_knobs(space, choice, &knobs);
 }
 
 tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int bucket, int64_t count)
 {
     tuning_problem p = {
         .shape = shape, .count = count, .space = shape_space(context, shape, bucket)};
-    p.knobs = shape->key.operation->default_knobs(&p.space);
-    key_text text;
-    const choice_key key = key_of(context, &p, &text);
-    choice_key found;
+    const choice_key key = problem_key(context, &p.space);
     stored_choice choice;
-    if (cache_find_choice(context->cache, &key, &choice) && take_knobs(&p, &choice)) {
+    if (cache_find_choice(context->cache, &key, is_usable, &p.space, &choice)) {
         p.source = CHOICE_OWN;
         p.record = choice;
-    } else if (cache_find_nearest(context->cache, &key, &found, &choice) &&
-               take_knobs(&p, &choice)) {
-        p.source = found.rows == key.rows && found.cols == key.cols ? CHOICE_OTHER_THREADS
-                                                                    : CHOICE_NEAREST;
+    } else if (cache_find_nearest(context->cache, &key, is_usable, &p.space, &choice)) {
+        const bool same_shape = choice.key.rows == key.rows && choice.key.cols == key.cols;
+        p.source = same_shape ? CHOICE_OTHER_THREADS : CHOICE_NEAREST;
     }
+    if (p.source == CHOICE_DEFAULT || !read_knobs(&p.space, &choice, &p.knobs))
+        p.knobs = shape->key.operation->default_knobs(&p.space);
     return p;
 }
 
@@ -105,6 +100,8 @@ bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_
     problem_name(problem, what);
     knobs_print(op->knobs, &problem->knobs, knobs);
     snprintf(reason, sizeof reason, "%s", bsk_last_error());
+    /* A worker that is still there has judged the kernel, so foreign knobs are not tried again. */
+    const bool refused = problem->record.origin != ORIGIN_HERE && context->worker.process;
     const knob_set fallbacks[] = {op->default_knobs(&problem->space),
                                   op->simplest_knobs(&problem->space)};
     for (int i = 0; i < 2 && status == BSK_NO_KERNEL; i++) {
@@ -115,38 +112,58 @@ bsk_status problem_kernel(bsk_context *context, tuning_problem *problem, kernel_
     }
     /* With no effort, this never replaces a stored winner: the failure may be a passing one. */
     problem->record = (stored_choice){0};
+    if (refused)
+        snprintf(problem->record.refused, sizeof problem->record.refused, "%s", knobs);
     if (!status)
         context_log(context, BSK_LOG_WARNING, "for %s, a plainer kernel replaces %s: %s", what,
                     knobs, reason);
     return status;
 }
 
-/* Of several processes that race on a cold cache, the first to store a choice wins in the file. */
-static void store_choice(bsk_context *context, tuning_problem *p, const kernel_entry *kernel,
-                         bool overwrite)
+/* As cache_store_choice ranks them. */
+static bool is_better(const stored_choice *x, const stored_choice *y)
 {
-    key_text text;
-    const choice_key key = key_of(context, p, &text);
-    stored_choice stored;
-    tuning_problem other = *p;
-    const bool sound =
-        cache_find_choice(context->cache, &key, &stored) && take_knobs(&other, &stored);
-    if (sound && !overwrite && stored.effort >= p->record.effort)
-        return;
-    p->record.error = kernel->error;
-    knobs_print(p->shape->key.operation->knobs, &p->knobs, p->record.knobs);
-    name_formats(&p->shape->key, p->record.format_name, sizeof p->record.format_name);
-    cache_store_choice(context->cache, &key, &p->record, overwrite || !sound);
+    return (x->seconds > 0) != (y->seconds > 0) ? x->seconds > 0 : x->effort > y->effort;
 }
 
+static void store_choice(bsk_context *context, tuning_problem *p, const kernel_entry *kernel,
+                         bool force)
+{
+    const problem_shape *shape = &p->shape->key;
+    stored_choice *record = &p->record;
+    record->key = problem_key(context, &p->space);
+    record->error = kernel->error;
+    record->uses = p->count < INT32_MAX ? p->count : INT32_MAX;
+    knobs_print(shape->operation->knobs, &p->knobs, record->knobs);
+    snprintf(record->format, sizeof record->format, "%s", shape->formats[0]->format->name);
+    snprintf(record->value_format, sizeof record->value_format, "%s",
+             shape->formats[1] ? shape->formats[1]->format->name : "");
+    snprintf(record->build, sizeof record->build, "%s", build_id);
+    cache_store_choice(context->cache, record, force);
+}
+
+/* Of several processes that search at once, the first to store a winner decides for all. */
 bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool overwrite)
 {
+    stored_choice own;
+    const choice_key key = problem_key(context, &problem->space);
+    const bool known =
+        cache_find_own_choice(context->cache, &key, &own) && is_usable(&problem->space, &own);
+    if (problem->searched && known && !overwrite && !is_better(&problem->record, &own)) {
+        read_knobs(&problem->space, &own, &problem->knobs);
+        problem->record = own;
+    }
     kernel_entry *kernel;
     bsk_status status;
     if ((status = problem_kernel(context, problem, &kernel)) ||
         (status = kernel_adopt(context, kernel)))
         return status;
-    store_choice(context, problem, kernel, overwrite);
+    const stored_choice *record = &problem->record;
+    const bool replaces =
+        (overwrite && record->seconds > 0) ||
+        (known && record->refused[0] && strcmp(record->refused, own.refused) != 0);
+    if (record->origin == ORIGIN_HERE && (!known || replaces || is_better(record, &own)))
+        store_choice(context, problem, kernel, replaces || !known);
     status = shape_choose(context, problem->shape, problem->space.bucket, &problem->knobs, kernel);
     problem->settled = !status;
     return status;
@@ -181,9 +198,9 @@ bsk_result problem_result(const tuning_problem *problem, int64_t tokens,
     knobs_print(op->knobs, &problem->knobs, result.knobs);
     if (ceilings->read_bytes > 0) {
         const problem_cost cost = op->cost(&problem->space, &problem->knobs, tokens);
-        result.ceiling_seconds = fmax(
-            cost.bytes / ceilings->read_bytes,
-            cost.products / (cost.integer ? ceilings->integer_products : ceilings->float_products));
+        const double rate = cost.integer ? ceilings->integer_products : ceilings->float_products;
+        result.ceiling_seconds =
+            fmax(cost.bytes / ceilings->read_bytes, rate > 0 ? cost.products / rate : 0);
     }
     return result;
 }

@@ -7,7 +7,7 @@ typedef enum {
     CHOICE_DEFAULT,
     CHOICE_NEAREST,       /* tuned for another shape */
     CHOICE_OTHER_THREADS, /* tuned for this shape, with another thread count */
-    CHOICE_OWN,
+    CHOICE_OWN,           /* stored for this very problem, here or elsewhere */
 } choice_source;
 
 typedef struct tuning_problem {
@@ -16,10 +16,12 @@ typedef struct tuning_problem {
     problem_space space;
     knob_set knobs;
     choice_source source;
-    stored_choice record; /* its figures are zero unless the choice is its own */
-    bool settled;
+    stored_choice record;   /* zero unless the choice is its own */
+    bool searched, settled; /* in this run */
 } tuning_problem;
 
+#define FLOAT_ERROR_LIMIT "float32"
+choice_key problem_key(const bsk_context *context, const problem_space *space);
 /* With the best choice that the cache has for it now. */
 tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int bucket, int64_t count);
 /* The count at which its bucket is timed. */

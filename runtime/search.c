@@ -1,11 +1,16 @@
 #include "runtime/search.h"
 
 #include <math.h>
-#include <stdio.h>
 
+#include "runtime/sharing/history.h"
+#include "runtime/sharing/transfer.h"
 #include "tuner/tuner.h"
 
-enum { FINALISTS = 4, SEARCH_ROUNDS = 3, FEWEST_FINAL_ROUNDS = 3, MOST_FINAL_ROUNDS = 15 };
+enum { FINALISTS = 4, FEWEST_FINAL_ROUNDS = 3, MOST_FINAL_ROUNDS = 15 };
+/* A candidate that comes this close to the best so far gets a second, longer race. */
+enum { FIRST_ROUNDS = 2, SECOND_ROUNDS = 5 };
+static const double close_to_best = 1.08;
+enum { PATIENCE = 100 }; /* candidates without a new best */
 /* Multiply-adds for each thread in one sample: a few milliseconds' worth, and more in the finals.
  */
 static const double search_effort = 1.2e8, final_effort = 4e8;
@@ -20,19 +25,12 @@ typedef struct {
     double deadline, effort;
     knob_set runners[TUNER_MAX_RUNNERS]; /* the first is the default */
     int samples, preempted;
-} searcher;
 
-bool run_goes_on(tuning_run *run, const tuning_problem *problem)
-{
-    if (!run->cancelled && run->params->progress) {
-        char what[PROBLEM_NAME];
-        problem_name(problem, what);
-        const double done =
-            run->budget > 0 ? fmin(1, (seconds_now() - run->start) / run->budget) : 1;
-        run->cancelled = !run->params->progress(run->params->user, done, what);
-    }
-    return !run->cancelled;
-}
+    int candidates, code_count;
+    knob_set codes[TUNER_MAX_TRIALS]; /* what has been compiled */
+    double start, compiling, timing;  /* seconds */
+    search_history history;
+} searcher;
 
 static const knob_table *table_of(const searcher *s)
 {
@@ -42,13 +40,25 @@ static const knob_table *table_of(const searcher *s)
 static bool time_is_up(void *user)
 {
     searcher *s = user;
-    return !run_goes_on(s->run, s->problem) || seconds_now() >= s->deadline;
+    return !run_goes_on(s->run, s->problem) || run_clock(s->run) >= s->deadline;
+}
+
+static const bsk_search_step *best_step(const searcher *s)
+{
+    return &s->history.steps[s->history.count - 1];
+}
+
+static bool search_is_over(void *user)
+{
+    searcher *s = user;
+    run_share_turn(s->run);
+    return s->candidates - best_step(s)->candidates >= PATIENCE || time_is_up(s);
 }
 
 static double sample_runner(void *user, int runner)
 {
     searcher *s = user;
-    const double left = s->run->start + s->run->budget + grace - seconds_now();
+    const double left = s->run->budget + grace - run_clock(s->run);
     worker_reply reply;
     if (left <= 0 || !run_goes_on(s->run, s->problem))
         return HUGE_VAL;
@@ -87,46 +97,110 @@ static bool is_valid(void *user, const tuner_point *point)
     return space_holds(&s->problem->space, &knobs);
 }
 
+static knob_set code_of(const searcher *s, const knob_set *knobs)
+{
+    const operation *op = s->problem->shape->key.operation;
+    return op->code_knobs ? op->code_knobs(knobs) : *knobs;
+}
+
+static bool is_compiled(const searcher *s, const knob_set *knobs)
+{
+    const knob_set code = code_of(s, knobs);
+    for (int i = 0; i < s->code_count; i++)
+        if (knobs_equal(&s->codes[i], &code))
+            return true;
+    return false;
+}
+
+/* The root, because a new kernel also opens up its other run-time knobs. */
+static double price_of(void *user, const tuner_point *point)
+{
+    const searcher *s = user;
+    const knob_set knobs = knobs_at(s, point);
+    if (s->code_count < 2 || !(s->timing > 0) || is_compiled(s, &knobs))
+        return 1;
+    return sqrt(1 + s->compiling / (s->code_count - 1) / (s->timing / s->candidates));
+}
+
+static double race_default(searcher *s, int rounds)
+{
+    const double ratio =
+        tuner_run_race(&(tuner_race){2, rounds, rounds, sample_runner, NULL, s}).ratio[1];
+    return ratio > 0 ? ratio : HUGE_VAL;
+}
+
 /* A candidate's cost is its time over the default's, taken turn about, because a machine's speed
  * drifts by more than candidates differ. */
+static double rate_candidate(searcher *s)
+{
+    double start = run_clock(s->run);
+    if (!is_compiled(s, &s->runners[1])) {
+        if (!isfinite(sample_runner(s, 1))) /* compiles and checks it, outside the race */
+            return HUGE_VAL;
+        s->codes[s->code_count++] = code_of(s, &s->runners[1]);
+        s->compiling += run_clock(s->run) - start;
+        start = run_clock(s->run);
+    }
+    double ratio = race_default(s, FIRST_ROUNDS);
+    if (ratio < close_to_best * best_step(s)->ratio)
+        ratio = race_default(s, SECOND_ROUNDS);
+    s->timing += run_clock(s->run) - start;
+    s->run->context->measured++;
+    return ratio;
+}
+
 static double measure_point(void *user, const tuner_point *point)
 {
     searcher *s = user;
     s->runners[1] = knobs_at(s, point);
     if (knobs_equal(&s->runners[0], &s->runners[1]))
         return 1;
-    if (!isfinite(sample_runner(s, 1))) /* compiles and checks it, outside the race */
-        return HUGE_VAL;
-    const tuner_outcome outcome =
-        tuner_run_race(&(tuner_race){2, SEARCH_ROUNDS, SEARCH_ROUNDS, sample_runner, NULL, s});
-    s->run->context->measured++;
+    const double ratio = rate_candidate(s);
+    s->candidates++;
+    if (ratio < best_step(s)->ratio)
+        history_add(&s->history,
+                    (bsk_search_step){s->candidates, run_clock(s->run) - s->start, ratio});
     char what[PROBLEM_NAME], knobs[KNOBS_TEXT];
     problem_name(s->problem, what);
     knobs_print(table_of(s), &s->runners[1], knobs);
     context_log(s->run->context, BSK_LOG_DEBUG, "%s: %s takes %.3f of the default's time", what,
-                knobs, outcome.ratio[1]);
-    return outcome.ratio[1] > 0 ? outcome.ratio[1] : HUGE_VAL;
+                knobs, ratio);
+    return ratio;
 }
 
+enum { MAX_STARTS = 1 + MAX_TRANSFERS + MAX_SEEDS };
+
+/* The default, then what won elsewhere, then the template's suggestions. */
+static int find_seeds(const searcher *s, tuner_point seeds[MAX_STARTS])
+{
+    const problem_space *space = &s->problem->space;
+    const operation *op = space->shape->operation;
+    knob_set starts[MAX_STARTS] = {s->runners[0]};
+    int count = 1 + transfer_seeds(s->run->context, s->problem, starts + 1), valid = 0;
+    count += op->seeds ? op->seeds(space, starts + count) : 0;
+    for (int i = 0; i < count; i++)
+        if (space_holds(space, &starts[i]))
+            seeds[valid++] = point_of(s, &starts[i]);
+    return valid;
+}
+
+/* Their count is negative if memory ran out. */
 static int find_finalists(searcher *s, knob_set *finalists)
 {
     tuner_space space = {.knobs = table_of(s)->count,
                          .valid = is_valid,
                          .measure = measure_point,
-                         .stop = time_is_up,
-                         .user = s};
-    const problem_space *problem = &s->problem->space;
-    for (int knob = 0; knob < space.knobs; knob++)
-        space.sizes[knob] = space_values(problem, knob, s->values[knob]);
-    const operation *op = problem->shape->operation;
-    knob_set starts[MAX_SEEDS + 2] = {s->runners[0]};
-    int start_count = 1 + (op->seeds ? op->seeds(problem, starts + 1) : 0), seed_count = 0;
-    starts[start_count++] = s->problem->knobs;
-    tuner_point seeds[MAX_SEEDS + 2], best[FINALISTS];
-    for (int i = 0; i < start_count; i++)
-        if (space_holds(problem, &starts[i]))
-            seeds[seed_count++] = point_of(s, &starts[i]);
-    const int count = tuner_search(&space, seeds, seed_count, best, FINALISTS);
+                         .stop = search_is_over,
+                         .user = s,
+                         .price = price_of};
+    for (int knob = 0; knob < space.knobs; knob++) {
+        space.sizes[knob] = space_values(&s->problem->space, knob, s->values[knob]);
+        space.amounts[knob] = table_of(s)->rows[knob].labels[0] ? NULL : s->values[knob];
+    }
+    s->codes[s->code_count++] = code_of(s, &s->runners[0]);
+    history_add(&s->history, (bsk_search_step){.ratio = 1});
+    tuner_point seeds[MAX_STARTS], best[FINALISTS];
+    const int count = tuner_search(&space, seeds, find_seeds(s, seeds), best, FINALISTS);
     for (int i = 0; i < count; i++)
         finalists[i] = knobs_at(s, &best[i]);
     return count;
@@ -164,7 +238,10 @@ static bsk_status hold_finals(searcher *s, tuning_problem *problem, const knob_s
         .default_seconds = outcome.cost[0],
         .effort = s->run->effort,
         .provisional = 2 * s->preempted > s->samples,
+        .candidates = s->candidates,
     };
+    history_print(&s->history, problem->record.history);
+    problem->searched = true;
     return problem_settle(s->run->context, problem, s->run->params->force);
 }
 
@@ -174,16 +251,16 @@ bsk_status search_group(tuning_run *run, tuning_problem **problems, int count, d
         .run = run,
         .problem = problems[0],
         .effort = search_effort,
+        .start = run_clock(run),
         .runners = {problems[0]->shape->key.operation->default_knobs(&problems[0]->space)}};
-    s.deadline = deadline - share_for_finals * (deadline - seconds_now());
+    s.deadline = deadline - share_for_finals * (deadline - run_clock(run));
     if (!isfinite(sample_runner(&s, 0)))
         return BSK_OK; /* with no default to measure against, the caller's fallback decides */
     knob_set finalists[FINALISTS];
     const int found = find_finalists(&s, finalists);
-    bsk_status status = BSK_OK;
-    for (int i = 0;
-         i < count && !status && !run->cancelled && seconds_now() < run->start + run->budget; i++) {
-        s.deadline = seconds_now() + (deadline - seconds_now()) / (count - i);
+    bsk_status status = found < 0 ? OUT_OF_MEMORY() : BSK_OK;
+    for (int i = 0; i < count && !status && !run->cancelled && run_clock(run) < run->budget; i++) {
+        s.deadline = run_clock(run) + (deadline - run_clock(run)) / (count - i);
         status = hold_finals(&s, problems[i], finalists, found);
     }
     return status;

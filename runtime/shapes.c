@@ -75,7 +75,7 @@ static bsk_status take_values(bsk_context *context, const bsk_shape *shape, prob
                        shape->rows, key->sizes.value_cols, &key->formats[1]);
 }
 
-static bsk_status make_key(bsk_context *context, const bsk_shape *shape, problem_shape *key)
+bsk_status shape_key(bsk_context *context, const bsk_shape *shape, problem_shape *key)
 {
     *key = (problem_shape){operation_for(shape->operation, context->gpu),
                            .sizes = {shape->rows, shape->cols}};
@@ -92,7 +92,7 @@ static bsk_status make_key(bsk_context *context, const bsk_shape *shape, problem
 bsk_status find_shape(bsk_context *context, const bsk_shape *shape, shape_entry **entry)
 {
     problem_shape key;
-    const bsk_status status = make_key(context, shape, &key);
+    const bsk_status status = shape_key(context, shape, &key);
     if (status)
         return status;
     shape_entry *const *known = tfind(&key, &context->shapes, compare_shapes);

@@ -20,6 +20,8 @@ typedef struct shape_entry {
     struct tuning_problem *listed; /* its problems, while a budget is being spent */
 } shape_entry;
 
+/* Checks the shape, and does not add it. */
+bsk_status shape_key(bsk_context *context, const bsk_shape *shape, problem_shape *key);
 /* Checks the shape, and adds it if it is new. */
 bsk_status find_shape(bsk_context *context, const bsk_shape *shape, shape_entry **entry);
 /* Adds or removes users. prepare_shapes() readies the shapes that have any. */

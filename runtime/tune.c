@@ -35,8 +35,6 @@ static bsk_status list_allocate(problem_list *list, size_t shapes)
 
 static void list_free(problem_list *list)
 {
-    for (int i = 0; i < list->count; i++)
-        list->problems[i].shape->listed = NULL;
     free(list->problems);
     free(list->open);
 }
@@ -51,6 +49,13 @@ static void list_add(bsk_context *context, problem_list *list, shape_entry *shap
     }
     for (int bucket = 0; bucket < buckets; bucket++)
         shape->listed[bucket].count += count;
+}
+
+/* After the last list_add(). */
+static void list_close(problem_list *list)
+{
+    for (int i = 0; i < list->count; i++)
+        list->problems[i].shape->listed = NULL;
 }
 
 static double weight_of(const tuning_problem *p)
@@ -77,6 +82,18 @@ static int by_group_then_weight(const void *x, const void *y)
     return order ? order : compare(weight_of(second), weight_of(first));
 }
 
+/* The same on every machine, whatever its cache holds and in whichever order the shapes came. */
+static int by_group_then_size(const void *x, const void *y)
+{
+    const tuning_problem *first = *(tuning_problem *const *)x,
+                         *second = *(tuning_problem *const *)y;
+    const problem_sizes *a = &first->shape->key.sizes, *b = &second->shape->key.sizes;
+    const int order = compare_groups(first, second);
+    return order                ? order
+           : a->rows != b->rows ? compare((double)a->rows, (double)b->rows)
+                                : compare((double)a->cols, (double)b->cols);
+}
+
 static int by_claim(const void *x, const void *y)
 {
     return compare(((const problem_group *)y)->claim, ((const problem_group *)x)->claim);
@@ -101,26 +118,69 @@ static int form_groups(problem_list *list, problem_group *groups)
     return count;
 }
 
+static bool is_stopgap(const tuning_problem *p)
+{
+    return p->source == CHOICE_OWN && p->record.origin == ORIGIN_HERE && !p->record.seconds;
+}
+
+static bool wants_search(const tuning_run *run, const tuning_problem *p)
+{
+    if (run->first_run)
+        return p->source < CHOICE_OTHER_THREADS && weight_of(p) >= fewest_weights;
+    return run->params->force || p->record.effort < run->effort ||
+           (run->params->pending && is_stopgap(p));
+}
+
+static void open_problems(const tuning_run *run, problem_list *list)
+{
+    for (int i = 0; i < list->count && run->budget > 0; i++)
+        if (wants_search(run, &list->problems[i]))
+            list->open[list->open_count++] = &list->problems[i];
+}
+
+/* Another process may have done the work while this one waited. */
+static void drop_finished(tuning_run *run, problem_group *group)
+{
+    int kept = 0;
+    for (int i = 0; i < group->count; i++) {
+        tuning_problem *p = group->members[i];
+        *p = problem_look_up(run->context, p->shape, p->space.bucket, p->count);
+        if (wants_search(run, p))
+            group->members[kept++] = p;
+    }
+    group->count = kept;
+}
+
 static bsk_status search_open(tuning_run *run, problem_list *list)
 {
     problem_group *groups = calloc((size_t)list->open_count + 1, sizeof *groups);
     if (!groups)
         return OUT_OF_MEMORY();
     const int count = form_groups(list, groups);
-    const double end = run->start + usable_share * run->budget;
+    const double end = usable_share * run->budget;
     double claims = 0;
     for (int i = 0; i < count; i++)
         claims += groups[i].claim;
     bsk_status status = BSK_OK;
-    for (int i = 0; i < count && !status && !run->cancelled && seconds_now() < end; i++) {
-        const double share =
-            fmax((end - seconds_now()) * groups[i].claim / claims, least_for_a_group);
-        status =
-            search_group(run, groups[i].members, groups[i].count, fmin(seconds_now() + share, end));
+    for (int i = 0; i < count && !status && !run->cancelled && run_clock(run) < end; i++) {
+        run_share_turn(run);
+        drop_finished(run, &groups[i]);
+        const double now = run_clock(run);
+        const double share = fmax((end - now) * groups[i].claim / claims, least_for_a_group);
+        if (groups[i].count && now < end)
+            status = search_group(run, groups[i].members, groups[i].count, fmin(now + share, end));
         claims -= groups[i].claim;
     }
     free(groups);
     return status;
+}
+
+static bool has_every_choice(const shape_entry *shape)
+{
+    for (int bucket = 0; bucket < shape->key.operation->bucket_count; bucket++)
+        if (!shape->choices[bucket].kernel)
+            return false;
+    return true;
 }
 
 /* Problems that got no search keep their choice or take the nearest, stored with `effort`. */
@@ -138,7 +198,7 @@ static bsk_status settle_the_rest(tuning_run *run, problem_list *list, double ef
     if (!status && run->cancelled)
         return FAIL(BSK_CANCELLED, "tuning was stopped");
     for (int i = 0; i < list->count && !status; i++)
-        list->problems[i].shape->ready = true;
+        list->problems[i].shape->ready = has_every_choice(list->problems[i].shape);
     return status;
 }
 
@@ -152,22 +212,23 @@ bsk_status prepare_shapes(bsk_context *context)
     for (shape_entry *shape = context->pending; shape && !status; shape = shape->next_pending)
         if (shape->users && !shape->ready)
             list_add(context, &list, shape, shape->users);
-    for (int i = 0; i < list.count && context->budget_left > 0; i++)
-        if (list.problems[i].source < CHOICE_OTHER_THREADS &&
-            weight_of(&list.problems[i]) >= fewest_weights)
-            list.open[list.open_count++] = &list.problems[i];
-
-    const bsk_tune_params no_callbacks = {0};
-    tuning_run run = {
-        context, &no_callbacks, seconds_now(), context->budget_left, context->params.budget, false};
+    list_close(&list);
+    tuning_run run = {.context = context,
+                      .params = &(const bsk_tune_params){0},
+                      .first_run = true,
+                      .start = seconds_now(),
+                      .budget = context->budget_left,
+                      .effort = context->params.budget};
+    open_problems(&run, &list);
     if (list.open_count) {
         context_log(context, BSK_LOG_INFO, "tuning %d new problems for up to %.1f s",
                     list.open_count, run.budget);
         status = search_open(&run, &list);
-        context->budget_left -= (seconds_now() - run.start) / usable_share;
+        context->budget_left -= run_clock(&run) / usable_share;
     }
     if (!status)
         status = settle_the_rest(&run, &list, 0);
+    turn_end(&run.turn);
     if (!status)
         clear_pending(context);
     list_free(&list);
@@ -190,18 +251,41 @@ static bsk_status list_shapes(bsk_context *context, const bsk_tune_params *param
         if (!(status = find_shape(context, &params->shapes[i], &shape)))
             list_add(context, list, shape, min_i64(max_i64(params->shapes[i].count, 1), INT32_MAX));
     }
+    list_close(list);
     return status;
+}
+
+/* A shard is a run of neighbours, so that few groups are searched twice. */
+static void narrow(problem_list *list, const bsk_tune_params *params)
+{
+    int count = 0, kept = 0;
+    for (tuning_problem *p = list->problems; p < list->problems + list->count; p++) {
+        p->settled =
+            (params->tokens && shape_bucket(p->shape, params->tokens) != p->space.bucket) ||
+            (params->pending && !is_stopgap(p));
+        if (!p->settled)
+            list->open[count++] = p;
+    }
+    qsort(list->open, (size_t)count, sizeof(tuning_problem *), by_group_then_size);
+    for (int i = 0; i < count && params->shards; i++)
+        list->open[i]->settled = (int64_t)i * params->shards / count + 1 != params->shard;
+    for (int i = 0; i < list->count; i++)
+        if (!list->problems[i].settled)
+            list->problems[kept++] = list->problems[i];
+    list->count = kept;
 }
 
 static bsk_status tune(tuning_run *run, problem_list *list)
 {
+    narrow(list, run->params);
+    open_problems(run, list);
+    if (list->open_count)
+        run_share_turn(run);
     bsk_status status = BSK_OK;
     for (tuning_problem *p = list->problems; p < list->problems + list->count && !status; p++) {
         kernel_entry *packer;
         if (run_goes_on(run, p) && p->shape->key.operation->packer)
             status = packer_ready(run->context, &p->shape->key, &packer);
-        if (run->budget > 0 && (run->params->force || p->record.effort < run->effort))
-            list->open[list->open_count++] = p;
     }
     stored_ceilings ceilings = {0};
     if (!status)
@@ -210,6 +294,7 @@ static bsk_status tune(tuning_run *run, problem_list *list)
         status = search_open(run, list);
     if (!status)
         status = settle_the_rest(run, list, run->effort);
+    turn_end(&run->turn);
     for (const tuning_problem *p = list->problems; p < list->problems + list->count; p++) {
         const bsk_result result = problem_result(p, problem_tokens(p), &ceilings);
         if (p->settled && run->params->result)
@@ -226,6 +311,15 @@ bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params)
     if (params->shape_count > BSK_MAX_SHAPES)
         return FAIL(BSK_INVALID, "%zu shapes: one call tunes at most %d", params->shape_count,
                     BSK_MAX_SHAPES);
+    if (params->shard < (params->shards > 0) || params->shard > params->shards)
+        return FAIL(BSK_INVALID, "there is no shard %d of %d: they count from 1", params->shard,
+                    params->shards);
+    if (params->shards && params->pending)
+        return FAIL(BSK_INVALID, "pending problems differ from one cache to the next, so they "
+                                 "cannot be split into shards");
+    if (params->tokens < 0)
+        return FAIL(BSK_INVALID, "%lld tokens: there must be at least one",
+                    (long long)params->tokens);
     tuning_run run = {.context = context, .params = params};
     bsk_status status = resolve_budget(params->budget, tune_budget, &run.budget);
     if (status)

@@ -8,9 +8,20 @@
 
 enum { PROCESSES = 6 };
 
-static const choice_key key = {"chip", "default", "matmul", "lanes", UINT64_MAX - 1,
-                               1,      2,         4,        512,     1024};
-static const stored_choice choice = {"panels=2", "q4_0", 1e-3, 2e-3, 4e-3, 10, true};
+static const stored_choice choice = {
+    .key = {"matmul", "fffffffffffffffe", 2, "chip", "default", "lanes", 1, 0, 0, 512, 1024, 4},
+    .knobs = "panels=2",
+    .format = "q4_0",
+    .seconds = 1e-3,
+    .default_seconds = 2e-3,
+    .error = 4e-3,
+    .effort = 10,
+    .provisional = 1,
+    .uses = 16,
+    .candidates = 30,
+    .history = "0:0:1000",
+    .build = "build"};
+static const choice_key *const key = &choice.key;
 static const char code[] = "a\0binary";
 
 static int warnings;
@@ -36,7 +47,7 @@ static void expect_one_warning(const char *words)
 
 static bool has_choice(tuning_cache *cache, const choice_key *wanted)
 {
-    return cache_find_choice(cache, wanted, &(stored_choice){0});
+    return cache_find_choice(cache, wanted, NULL, NULL, &(stored_choice){0});
 }
 
 static bool has_kernel(tuning_cache *cache, const char *name, const char *device)
@@ -51,9 +62,9 @@ static bool has_kernel(tuning_cache *cache, const char *name, const char *device
 
 static void store_both(tuning_cache *cache)
 {
-    cache_store_choice(cache, &key, &choice, false);
+    cache_store_choice(cache, &choice, false);
     cache_store_kernel(cache, "kernel", "chip", code, sizeof code, 0.25);
-    assert_true(has_choice(cache, &key) && has_kernel(cache, "kernel", "chip"));
+    assert_true(has_choice(cache, key) && has_kernel(cache, "kernel", "chip"));
 }
 
 static test_path filled_folder(void)
@@ -72,12 +83,10 @@ static void everything_round_trips(void **state)
     const test_path folder = filled_folder();
     tuning_cache *cache = open_cache(&folder);
     stored_choice found;
-    assert_true(cache_find_choice(cache, &key, &found));
-    assert_string_equal(found.knobs, choice.knobs);
-    assert_string_equal(found.format_name, choice.format_name);
-    assert_true(found.seconds == choice.seconds &&
-                found.default_seconds == choice.default_seconds && found.error == choice.error &&
-                found.effort == choice.effort && found.provisional);
+    assert_true(cache_find_choice(cache, key, NULL, NULL, &found));
+    assert_true(found.stored_at > 0);
+    found.stored_at = 0;
+    assert_memory_equal(&found, &choice, sizeof choice);
     stored_ceilings c;
     assert_false(cache_find_ceilings(cache, "chip", 5, &c) ||
                  cache_find_ceilings(cache, "other", 4, &c));
@@ -94,38 +103,66 @@ static void everything_round_trips(void **state)
 
 static void every_part_of_a_key_counts(void **state)
 {
-    enum { KIND_PARTS = 7, PARTS = 10 };
+    enum { KIND_PARTS = 9, PARTS = 12 };
     choice_key keys[PARTS];
     for (int i = 0; i < PARTS; i++)
-        keys[i] = key;
-    keys[0].device = keys[1].error_limit = keys[2].operation = keys[3].layout = "other";
-    keys[4].format_hash++, keys[5].revision++, keys[6].bucket++;
-    keys[7].threads++, keys[8].rows++, keys[9].cols++;
+        keys[i] = *key;
+    keys[0].device[0]++, keys[1].error_limit[0]++, keys[2].operation[0]++, keys[3].layout[0]++;
+    keys[4].format_hash[0]++, keys[5].revision++, keys[6].bucket++;
+    keys[7].value_cols++, keys[8].group_size++;
+    keys[9].threads++, keys[10].rows++, keys[11].cols++;
     const test_path folder = filled_folder();
     tuning_cache *cache = open_cache(&folder);
     for (int i = 0; i < PARTS; i++) {
-        assert_false(has_choice(cache, &keys[i]));
-        assert_int_equal(cache_find_nearest(cache, &keys[i], &(choice_key){0}, &(stored_choice){0}),
+        assert_false(has_choice(cache, &keys[i]) || cache_same_key(key, &keys[i]));
+        assert_int_equal(cache_find_nearest(cache, &keys[i], NULL, NULL, &(stored_choice){0}),
                          i >= KIND_PARTS);
     }
     assert_false(has_kernel(cache, "other", "chip") || has_kernel(cache, "kernel", "other"));
     cache_close(cache);
 }
 
-static void store_at(tuning_cache *cache, int threads, int64_t rows, double seconds)
+static void store_at(tuning_cache *cache, int64_t threads, int64_t rows, double seconds)
 {
-    choice_key at = key;
-    at.threads = threads;
-    at.rows = rows;
-    cache_store_choice(cache, &at, &(stored_choice){.seconds = seconds}, false);
+    stored_choice at = {*key, .seconds = seconds};
+    at.key.threads = threads;
+    at.key.rows = rows;
+    cache_store_choice(cache, &at, false);
 }
 
-static void expect_nearest(tuning_cache *cache, int threads, int64_t rows)
+static void expect_nearest(tuning_cache *cache, int64_t threads, int64_t rows)
 {
-    choice_key found;
-    assert_true(cache_find_nearest(cache, &key, &found, &(stored_choice){0}));
-    assert_int_equal(found.threads, threads);
-    assert_int_equal(found.rows, rows);
+    stored_choice found;
+    assert_true(cache_find_nearest(cache, key, NULL, NULL, &found));
+    assert_int_equal(found.key.threads, threads);
+    assert_int_equal(found.key.rows, rows);
+}
+
+static void similar_choices_come_from_any_device_or_revision(void **state)
+{
+    static const char *const order[] = {"threads", "rows", "revision", "related", "unrelated"};
+    enum { ROWS = COUNT(order) + 3 };
+    stored_choice rows[ROWS], found[ROWS];
+    for (int i = 0; i < ROWS; i++) {
+        rows[i] = choice;
+        snprintf(rows[i].knobs, sizeof rows[i].knobs, "%s", i < COUNT(order) ? order[i] : "never");
+    }
+    rows[0].key.threads = 64, rows[1].key.rows = 1024, rows[2].key.revision = 0;
+    memcpy(rows[3].key.device, "chip two", sizeof "chip two");
+    rows[4].key.device[0]++;
+    rows[5].key.format_hash[0]++, rows[6].key.bucket++;
+    rows[7] = rows[1], rows[7].key.rows = 2048; /* the same knobs again */
+    const test_path folder = new_folder();
+    tuning_cache *cache = open_cache(&folder);
+    for (int i = 0; i < ROWS; i++)
+        cache_store_choice(cache, &rows[i], false);
+    for (int most = 1; most <= ROWS; most++) {
+        const int count = cache_find_similar(cache, key, found, most);
+        assert_int_equal(count, min_i64(most, COUNT(order)));
+        for (int i = 0; i < count; i++)
+            assert_string_equal(found[i].knobs, order[i]);
+    }
+    cache_close(cache);
 }
 
 static void the_nearest_is_timed_and_sound_and_close_in_shape_then_threads(void **state)
@@ -145,12 +182,12 @@ static void the_nearest_is_timed_and_sound_and_close_in_shape_then_threads(void 
     cache_close(cache);
 }
 
-static bool replaces(tuning_cache *cache, double effort, bool force)
+static bool replaces(tuning_cache *cache, double effort, double seconds, bool force)
 {
-    stored_choice challenger = {.effort = effort}, found;
+    stored_choice challenger = {*key, .seconds = seconds, .effort = effort}, found;
     snprintf(challenger.knobs, sizeof challenger.knobs, "%g %d", effort, force);
-    cache_store_choice(cache, &key, &challenger, force);
-    assert_true(cache_find_choice(cache, &key, &found));
+    cache_store_choice(cache, &challenger, force);
+    assert_true(cache_find_choice(cache, key, NULL, NULL, &found));
     return strcmp(found.knobs, challenger.knobs) == 0;
 }
 
@@ -158,10 +195,12 @@ static void only_more_effort_or_force_replaces(void **state)
 {
     const test_path folder = filled_folder();
     tuning_cache *cache = open_cache(&folder);
-    assert_false(replaces(cache, choice.effort - 1, false));
-    assert_false(replaces(cache, choice.effort, false));
-    assert_true(replaces(cache, choice.effort + 1, false));
-    assert_true(replaces(cache, 0, true));
+    assert_false(replaces(cache, choice.effort - 1, 1, false));
+    assert_false(replaces(cache, choice.effort, 1, false));
+    assert_false(replaces(cache, choice.effort + 2, 0, false));
+    assert_true(replaces(cache, choice.effort + 1, 1, false));
+    assert_true(replaces(cache, 5, 0, true));
+    assert_true(replaces(cache, 1, 1, false));
     cache_close(cache);
 }
 
@@ -183,10 +222,10 @@ static void a_bad_row_is_a_miss_for_that_row(void **state)
         tuning_cache *cache = open_cache(&folder);
         cache_store_kernel(cache, "neighbour", "chip", code, sizeof code, 0);
         store_at(cache, 1, 1, 1);
-        assert_int_equal(has_choice(cache, &key), !in_choices);
+        assert_int_equal(has_choice(cache, key), !in_choices);
         assert_int_equal(has_kernel(cache, "kernel", "chip"), in_choices);
         assert_true(has_kernel(cache, "neighbour", "chip"));
-        expect_nearest(cache, in_choices ? 1 : key.threads, in_choices ? 1 : key.rows);
+        expect_nearest(cache, in_choices ? 1 : key->threads, in_choices ? 1 : key->rows);
         assert_int_equal(warnings, 0);
         cache_close(cache);
     }
@@ -216,7 +255,7 @@ static void expect_file_unused(const test_path *folder, const char *name, const 
     size_t size, size_after;
     char *before = read_file(path_in(folder, name).text, &size);
     tuning_cache *cache = open_cache(folder);
-    assert_false(has_choice(cache, &key) && has_kernel(cache, "kernel", "chip"));
+    assert_false(has_choice(cache, key) && has_kernel(cache, "kernel", "chip"));
     store_both(cache);
     cache_close(cache);
     expect_one_warning(words);
@@ -312,6 +351,7 @@ int main(void)
         cmocka_unit_test(everything_round_trips),
         cmocka_unit_test(every_part_of_a_key_counts),
         cmocka_unit_test(the_nearest_is_timed_and_sound_and_close_in_shape_then_threads),
+        cmocka_unit_test(similar_choices_come_from_any_device_or_revision),
         cmocka_unit_test(only_more_effort_or_force_replaces),
         cmocka_unit_test(a_bad_row_is_a_miss_for_that_row),
         cmocka_unit_test(a_damaged_file_is_kept_aside),
