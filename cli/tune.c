@@ -1,4 +1,6 @@
 /* bespoke tune */
+#include <inttypes.h>
+
 #include "cases.h"
 #include "devices.h"
 #include "results.h"
@@ -71,14 +73,17 @@ static void add_to_batch(void *batches, const bsk_choice *choice)
 {
     if (choice->state != BSK_CHOICE_PENDING)
         return;
-    char name[32];
+    const bsk_shape *s = &choice->result.shape;
+    char name[192];
     snprintf(name, sizeof name, "%d %d", choice->threads, choice->float_activations);
-    json_t *batch = json_object_get(batches, name), *problem = result_json(&choice->result);
+    json_t *batch = json_object_get(batches, name);
     if (!batch)
         json_object_set_new(batches, name,
-                            batch = json_pack("{si sb s[]}", "threads", choice->threads, "floats",
-                                              choice->float_activations, "problems"));
-    json_array_append_new(json_object_get(batch, "problems"), problem);
+                            batch = json_pack("{si sb s{}}", "threads", choice->threads, "floats",
+                                              choice->float_activations, "shapes"));
+    snprintf(name, sizeof name, "%s %s %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64, s->format,
+             s->value_format ? s->value_format : "", s->rows, s->cols, s->value_cols, s->group);
+    json_object_set_new(json_object_get(batch, "shapes"), name, result_json(&choice->result));
 }
 
 static bsk_shape shape_of(const json_t *problem)
@@ -93,13 +98,14 @@ static bsk_shape shape_of(const json_t *problem)
                        (int64_t)number_of(problem, "group")};
 }
 
-/* A shape comes once for each pending bucket, which draws the budget to those with many. */
+/* Shapes past the limit of one call stay pending. */
 static exit_code tune_batch(case_set *cases, const json_t *batch, double seconds)
 {
-    const json_t *problems = json_object_get(batch, "problems");
+    json_t *shapes = json_object_get(batch, "shapes");
     size_t count = 0;
-    for (; count < json_array_size(problems) && count < BSK_MAX_SHAPES; count++)
-        cases->shapes.items[count] = shape_of(json_array_get(problems, count));
+    for (void *at = json_object_iter(shapes); at && count < BSK_MAX_SHAPES;
+         at = json_object_iter_next(shapes, at))
+        cases->shapes.items[count++] = shape_of(json_object_iter_value(at));
     const bsk_context_params params = {.threads = (int)number_of(batch, "threads"),
                                        .float_activations = flag_of(batch, "floats")};
     bsk_context *context;
