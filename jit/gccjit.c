@@ -45,6 +45,7 @@ typedef struct {
     gcc_jit_function *function;
     gcc_jit_block *block;
     gcc_jit_rvalue *arguments, *data;
+    int *uses;                                       /* of each node */
     gcc_jit_lvalue **locals;                         /* one for each node that has a value */
     gcc_jit_type *types[IR_KINDS][IR_MAX_LANES + 1]; /* libgccjit compares types by address */
     scope scopes[IR_MAX_DEPTH + 1];                  /* a choice is a branch too */
@@ -255,6 +256,23 @@ static const char *choose_form(const ir_builder *module, const spelling *spelled
     return spelled->text;
 }
 
+/* The broadcast that only `user` reads, through `value`, if nothing can have changed its memory. */
+static const ir_node *lone_broadcast(const lowering *l, const ir_node *user, ir_val value)
+{
+    const ir_node *node = &l->module->nodes[value.id];
+    if (l->uses[value.id] != 1)
+        return NULL;
+    if (node->op == IR_BITCAST)
+        return lone_broadcast(l, user, node->arg[0]);
+    if (node->op != IR_PRIMITIVE || node->primitive != PRIM_BROADCAST)
+        return NULL;
+    for (const ir_node *between = node; between < user; between++)
+        if (between->op == IR_STORE || between->op > IR_PRIMITIVE ||
+            (between->op == IR_PRIMITIVE && primitives[between->primitive].memory == MEMORY_WRITE))
+            return NULL;
+    return node;
+}
+
 /* GCC offers the addressing modes of the operand's size. A hint has those of 8 bytes. */
 static gcc_jit_lvalue *memory_operand(lowering *l, const ir_node *node)
 {
@@ -273,7 +291,9 @@ static void assembly(lowering *l, const ir_node *node)
     snprintf(output, sizeof output, "=%s", l->module->target->register_class);
     snprintf(temporary, sizeof temporary, "=&%s", l->module->target->register_class);
     ir_val values[3] = {node->arg[1], node->arg[2], node->arg[3]};
-    const char *text = choose_form(l->module, spelled, values);
+    const ir_node *folded =
+        spelled->from_memory ? lone_broadcast(l, node, values[count - 1]) : NULL;
+    const char *text = folded ? spelled->from_memory : choose_form(l->module, spelled, values);
 
     /* libgccjit replays objects in the order of their making: operands precede the statement. */
     gcc_jit_lvalue *result = *local_of(l, node) = new_local(l, type_of(l, node->type));
@@ -286,7 +306,8 @@ static void assembly(lowering *l, const ir_node *node)
     else if (info->memory != MEMORY_NONE)
         memory = memory_operand(l, node);
     for (int i = 0; i < count; i++)
-        inputs[i] = value_of(l, values[i]);
+        inputs[i] = folded && i == count - 1 ? gcc_jit_lvalue_as_rvalue(memory_operand(l, folded))
+                                             : value_of(l, values[i]);
 
     gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, text);
     gcc_jit_extended_asm_set_inline_flag(statement, 1);
@@ -451,11 +472,17 @@ static bool compile_to(enum gcc_jit_output_kind kind, const ir_builder *module, 
         return false;
     }
     lowering l = {.module = module,
+                  .uses = calloc((size_t)module->count, sizeof(int)),
                   .locals = calloc((size_t)module->count, sizeof(gcc_jit_lvalue *))};
-    if (!l.locals) {
+    if (!l.uses || !l.locals) {
+        free(l.uses);
+        free(l.locals);
         snprintf(error, error_size, "out of memory");
         return false;
     }
+    for (int i = 0; i < module->count; i++)
+        for (int arg = 0; arg < 4; arg++)
+            l.uses[module->nodes[i].arg[arg].id]++;
     l.context = gcc_jit_context_acquire();
     configure(l.context, module->target);
     for (int i = 0; i < module->count; i++)
@@ -468,6 +495,7 @@ static bool compile_to(enum gcc_jit_output_kind kind, const ir_builder *module, 
                  "writable temporary folder): %s",
                  first_error);
     gcc_jit_context_release(l.context);
+    free(l.uses);
     free(l.locals);
     return !first_error;
 }

@@ -68,6 +68,8 @@ typedef struct {
     /* For a product, when a factor is one 32-bit scalar in every lane: that scalar is then passed
      * as the second factor. The factors are the inputs that are not tied to the result. */
     const char *by_element;
+    /* When the last input is a PRIM_BROADCAST with no other use: its memory is passed instead. */
+    const char *from_memory;
 } spelling;
 
 typedef struct jit_target {

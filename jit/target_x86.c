@@ -35,11 +35,6 @@
     [PRIM_DOT2_U8] = {"vpmaddubsw %2, %1, %0", {r, r "m"}},                                        \
     [PRIM_DOT2_I16] = {"vpmaddwd %2, %1, %0", {r, r "m"}},                                         \
     [PRIM_LOOKUP] = {"vpshufb %2, %1, %0", {r, r "m"}}
-#define VNNI(r, prefix)                                                                            \
-    [PRIM_DOT4] = {prefix "vpdpbusd %3, %2, %0", {"0", r, r "m"}}, [PRIM_DOT2_ADD] = {             \
-                                                                       prefix                      \
-                                                                       "vpdpwssd %3, %2, %0",      \
-                                                                       {"0", r, r "m"}}
 
 #define AVX2_TO_I16 "vextracti128 $1, %2, %x1\nvpackssdw %x1, %x2, %x1\n"
 
@@ -78,7 +73,8 @@ const jit_target target_avx_vnni = {
     .register_class = "x",
     .options = avx2_options,
     .base = &target_avx2,
-    .spellings = {VNNI("x", "%{vex%} ")},
+    .spellings = {[PRIM_DOT4] = {"%{vex%} vpdpbusd %3, %2, %0", {"0", "x", "xm"}},
+                  [PRIM_DOT2_ADD] = {"%{vex%} vpdpwssd %3, %2, %0", {"0", "x", "xm"}}},
 };
 
 static const char *const avx512_options[] = {"-mavx512f",
@@ -93,6 +89,12 @@ static const char *const avx512_options[] = {"-mavx512f",
                                              NULL};
 #define AVX512_VECTORS                                                                             \
     .vector_bytes = 64, .registers = 32, .register_class = "v", .options = avx512_options
+
+/* A broadcast of its own would take an arithmetic port. */
+#define AVX512_PRODUCT(op)                                                                         \
+    {                                                                                              \
+        op " %3, %2, %0", {"0", "v", "vm"}, .from_memory = op " %3%{1to16%}, %2, %0"               \
+    }
 
 static const int32_t even_lanes[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
 static const int32_t odd_lanes[] = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
@@ -128,7 +130,8 @@ const jit_target target_avx512_vnni = {
     .features = AVX512_FEATURES " avx512vnni",
     AVX512_VECTORS,
     .base = &target_avx512,
-    .spellings = {VNNI("v", "")},
+    .spellings =
+        {[PRIM_DOT4] = AVX512_PRODUCT("vpdpbusd"), [PRIM_DOT2_ADD] = AVX512_PRODUCT("vpdpwssd")},
 };
 
 const jit_target target_avx512_bf16 = {
@@ -137,7 +140,7 @@ const jit_target target_avx512_bf16 = {
     .features = AVX512_FEATURES " avx512vnni avx512bf16",
     AVX512_VECTORS,
     .base = &target_avx512_vnni,
-    .spellings = {[PRIM_DOT2_BF16] = {"vdpbf16ps %3, %2, %0", {"0", "v", "vm"}}},
+    .spellings = {[PRIM_DOT2_BF16] = AVX512_PRODUCT("vdpbf16ps")},
 };
 
 /* Zen 4 and later: SSE4A is what tells them from Intel's cores. */
