@@ -40,6 +40,8 @@ int support_start(void **state)
         return -1;
     use_worker(NULL);
     unsetenv("BESPOKE_BUDGET");
+    unsetenv("BESPOKE_SHARED");
+    setenv("BESPOKE_TIMING_LOCK", path_in(&scratch, "turn").text, 1);
     return setenv("BESPOKE_CACHE", new_folder().text, 1);
 }
 
