@@ -161,6 +161,7 @@
     X(release_kernel, clReleaseKernel, int32_t, (cl_kernel)) \
     X(set_value, clSetKernelArg, int32_t, (cl_kernel, uint32_t, size_t, const void *)) \
     X(set_pointer, clSetKernelArgSVMPointer, int32_t, (cl_kernel, uint32_t, const void *)) \
+    X(set_facts, clSetKernelExecInfo, int32_t, (cl_kernel, uint32_t, size_t, const void *)) \
     X(launch, clEnqueueNDRangeKernel, int32_t, \
       (cl_command_queue, cl_kernel, uint32_t, const size_t *, const size_t *, const size_t *, \
        uint32_t, const cl_event *, cl_event *)) \
@@ -194,6 +195,7 @@
     X(CL_PROGRAM_BINARY_SIZES, 0x1165) \
     X(CL_PROGRAM_BINARIES, 0x1166) \
     X(CL_PROGRAM_BUILD_LOG, 0x1183) \
+    X(CL_KERNEL_EXEC_INFO_SVM_PTRS, 0x11b6) \
     X(CL_PROFILING_COMMAND_END, 0x1283)
 // clang-format on
 

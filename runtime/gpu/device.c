@@ -194,6 +194,17 @@ bsk_status gpu_program_find(gpu_program *program, const gpu_launch *launch)
     return find_function(program, launch, &at);
 }
 
+bsk_status gpu_program_expose(gpu_program *program, const gpu_launch *launch,
+                              const void *const *addresses, int count)
+{
+    const gpu_backend *backend = program->device->backend;
+    int at;
+    const bsk_status status = find_function(program, launch, &at);
+    return status || !count || !backend->expose
+               ? status
+               : backend->expose(program->device, program->functions[at], addresses, count);
+}
+
 bsk_status gpu_program_run(gpu_program *program, const gpu_launch *launch,
                            const void *const buffers[GPU_BUFFERS], bool may_overlap)
 {

@@ -22,7 +22,7 @@ typedef struct {
     bool failed; /* the driver has reported a fault, and may refuse all further work */
 } gpu_device;
 
-/* Queues something to be timed. */
+/* Queues something to be timed or captured. It must neither allocate nor wait. */
 typedef bsk_status gpu_work(void *user);
 
 struct gpu_backend {
@@ -49,6 +49,11 @@ struct gpu_backend {
     bsk_status (*wait)(gpu_device *device);
     /* The device's seconds for what `work` queues, which runs once. It waits. */
     bsk_status (*time)(gpu_device *device, gpu_work *work, void *user, double *seconds);
+    /* Keeps what `work` would queue, to be queued later as one graph. NULL without graphs, as are
+     * the next two. */
+    bsk_status (*capture)(gpu_device *device, gpu_work *work, void *user, void **graph);
+    bsk_status (*replay)(gpu_device *device, void *graph);
+    void (*discard)(gpu_device *device, void *graph);
 
     /* For a driver that is its own compiler; else NULL. The log is the caller's to free. */
     bsk_status (*compile)(gpu_device *device, const char *source, kernel_binary *binary,
@@ -58,6 +63,10 @@ struct gpu_backend {
     /* Readies the launch's function for its shared memory. `forget` may be NULL. */
     bsk_status (*find)(gpu_device *device, void *module, const gpu_launch *launch, void **function);
     void (*forget)(gpu_device *device, void *function);
+    /* Names memory that the function reaches by stored addresses. NULL if the driver need not know.
+     */
+    bsk_status (*expose)(gpu_device *device, void *function, const void *const *addresses,
+                         int count);
     bsk_status (*launch)(gpu_device *device, void *function, const gpu_launch *launch,
                          const void *const buffers[GPU_BUFFERS], bool may_overlap);
 };
@@ -92,6 +101,11 @@ bsk_status gpu_program_load(gpu_device *device, const kernel_binary *binary, gpu
 void gpu_program_unload(gpu_program *program);
 /* Looks up the launch's function now, so that running it allocates nothing. */
 bsk_status gpu_program_find(gpu_program *program, const gpu_launch *launch);
+/* Before running a kernel that reads addresses from memory or from its arguments: an address, not
+ * NULL, in each allocation that it reaches so. It holds until the next such call for that function.
+ */
+bsk_status gpu_program_expose(gpu_program *program, const gpu_launch *launch,
+                              const void *const *addresses, int count);
 /* With `may_overlap`, the kernel may start before the one before it ends: see GPU_AWAIT_INPUTS. */
 bsk_status gpu_program_run(gpu_program *program, const gpu_launch *launch,
                            const void *const buffers[GPU_BUFFERS], bool may_overlap);

@@ -164,41 +164,54 @@ static bsk_status wait_for_stream(gpu_device *device)
     return outcome(device, "finish its work", own(device)->calls->wait(device->stream));
 }
 
-static driver_error time_replay(gpu_device *device, driver_replay replay, float *milliseconds)
+static void discard(gpu_device *device, void *graph)
 {
-    const shared_calls *calls = own(device)->calls;
-    driver_event events[2] = {0};
-    driver_error error = own(device)->context ? cuda.upload(replay, device->stream) : 0;
-    for (int i = 0; i < 2 && !error; i++)
-        error = calls->create_event(&events[i], 0);
-    if (!error && !(error = calls->record(events[0], device->stream)) &&
-        !(error = calls->replay(replay, device->stream)) &&
-        !(error = calls->record(events[1], device->stream)) &&
-        !(error = calls->wait(device->stream)))
-        error = calls->elapsed(milliseconds, events[0], events[1]);
-    for (int i = 0; i < 2 && events[i]; i++)
-        calls->destroy_event(events[i]);
-    return error;
+    own(device)->calls->destroy_replay(graph);
 }
 
-/* As one captured graph: a short kernel takes less time than the host needs to launch it. */
-static bsk_status time_work(gpu_device *device, gpu_work *work, void *user, double *seconds)
+static bsk_status capture(gpu_device *device, gpu_work *work, void *user, void **graph)
 {
     const shared_calls *calls = own(device)->calls;
     driver_error error = calls->begin_capture(device->stream, DRIVER_CAPTURE_THIS_THREAD);
     const bsk_status status = error ? BSK_OK : work(user);
-    driver_graph graph = NULL;
-    driver_replay replay = NULL;
+    driver_graph captured = NULL;
+    if (!error && !(error = calls->end_capture(device->stream, &captured)) && !status &&
+        !(error = calls->instantiate(graph, captured, 0)) && own(device)->context &&
+        (error = cuda.upload(*graph, device->stream)))
+        discard(device, *graph);
+    if (captured)
+        calls->destroy_graph(captured);
+    return status ? status : outcome(device, "capture its work", error);
+}
+
+static bsk_status replay(gpu_device *device, void *graph)
+{
+    return outcome(device, "launch a graph", own(device)->calls->replay(graph, device->stream));
+}
+
+/* As one graph: a short kernel takes less time than the host needs to launch it. */
+static bsk_status time_work(gpu_device *device, gpu_work *work, void *user, double *seconds)
+{
+    const shared_calls *calls = own(device)->calls;
+    void *graph;
+    const bsk_status status = capture(device, work, user, &graph);
+    if (status)
+        return status;
+    driver_event events[2] = {0};
+    driver_error error = 0;
     float milliseconds = 0;
-    if (!error && !(error = calls->end_capture(device->stream, &graph)) && !status &&
-        !(error = calls->instantiate(&replay, graph, 0)))
-        error = time_replay(device, replay, &milliseconds);
-    if (replay)
-        calls->destroy_replay(replay);
-    if (graph)
-        calls->destroy_graph(graph);
+    for (int i = 0; i < 2 && !error; i++)
+        error = calls->create_event(&events[i], 0);
+    if (!error && !(error = calls->record(events[0], device->stream)) &&
+        !(error = calls->replay(graph, device->stream)) &&
+        !(error = calls->record(events[1], device->stream)) &&
+        !(error = calls->wait(device->stream)))
+        error = calls->elapsed(&milliseconds, events[0], events[1]);
+    for (int i = 0; i < 2 && events[i]; i++)
+        calls->destroy_event(events[i]);
+    discard(device, graph);
     *seconds = (double)milliseconds * 1e-3;
-    return status ? status : outcome(device, "time its work", error);
+    return outcome(device, "time its work", error);
 }
 
 static bsk_status load(gpu_device *device, const kernel_binary *binary, void **module)
@@ -361,7 +374,8 @@ static bsk_status hip_run(gpu_device *device, void *function, const gpu_launch *
 #define SHARED_FUNCTIONS                                                                           \
     .device_size = sizeof(driver_device), .close = close_device, .allocate = allocate,             \
     .release = release, .reaches = reaches, .fill = fill, .wait = wait_for_stream,                 \
-    .time = time_work, .load = load, .unload = unload, .find = find
+    .time = time_work, .capture = capture, .replay = replay, .discard = discard, .load = load,     \
+    .unload = unload, .find = find
 
 const gpu_backend cuda_backend = {.name = "cuda",
                                   .count = cuda_count,

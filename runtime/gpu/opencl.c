@@ -285,6 +285,14 @@ static void forget(gpu_device *device, void *function)
     cl.release_kernel(function);
 }
 
+static bsk_status expose(gpu_device *device, void *function, const void *const *addresses,
+                         int count)
+{
+    return outcome(device, "ready a kernel",
+                   cl.set_facts(function, CL_KERNEL_EXEC_INFO_SVM_PTRS,
+                                (size_t)count * sizeof *addresses, addresses));
+}
+
 static bsk_status run(gpu_device *device, void *function, const gpu_launch *launch,
                       const void *const buffers[GPU_BUFFERS], bool may_overlap)
 {
@@ -318,5 +326,6 @@ const gpu_backend opencl_backend = {
     .unload = unload,
     .find = find,
     .forget = forget,
+    .expose = expose,
     .launch = run,
 };
