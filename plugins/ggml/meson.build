@@ -1,0 +1,14 @@
+have_plugin = llama_cpp != ''
+if have_plugin
+  ggml_source = llama_cpp / 'ggml'
+  host_facts = custom_target(
+    'host-facts', output: 'host_facts.h', build_always_stale: true,
+    command: [python, files('host_facts.py'), ggml_source, '@OUTPUT@'])
+  # ggml's own functions come from the host that loads it, so the checkout need not be built.
+  plugin_sources = files('buffers.c', 'device.c', 'host.c', 'memory.c', 'schedule.c', 'translate.c',
+                         'weights.c')
+  plugin = shared_module(
+    'ggml-bespoke', plugin_sources, host_facts, dependencies: [bespoke_dep, math],
+    gnu_symbol_visibility: 'hidden',
+    c_args: ['-isystem', ggml_source / 'include', '-isystem', ggml_source / 'src', '-DGGML_SHARED'])
+endif

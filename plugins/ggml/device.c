@@ -1,0 +1,178 @@
+/* What ggml sees: a registry with one device, and its back ends. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin.h"
+
+#define NAME "Bespoke"
+
+BSK_API int ggml_backend_score(void);
+BSK_API ggml_backend_reg_t ggml_backend_init(void);
+
+typedef struct {
+    struct ggml_backend backend;
+    int threads;
+    ggml_abort_callback aborted;
+    void *user;
+} stream;
+
+static const char *backend_name(ggml_backend_t backend)
+{
+    return NAME;
+}
+
+static void free_backend(ggml_backend_t backend)
+{
+    free(backend->context);
+}
+
+static enum ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph)
+{
+    const stream *s = backend->context;
+    pthread_mutex_lock(&plugin_lock);
+    host_use_threads(s->threads);
+    const enum ggml_status status = schedule_run(graph, s->aborted, s->user);
+    pthread_mutex_unlock(&plugin_lock);
+    return status;
+}
+
+static void set_threads(ggml_backend_t backend, int threads)
+{
+    ((stream *)backend->context)->threads = threads;
+}
+
+static void set_abort_callback(ggml_backend_t backend, ggml_abort_callback aborted, void *user)
+{
+    stream *s = backend->context;
+    s->aborted = aborted;
+    s->user = user;
+}
+
+static ggml_backend_t make_backend(ggml_backend_dev_t device, const char *params)
+{
+    static ggml_guid guid = {0x5b, 0xe5, 0x90, 0x4e, 0x27, 0xc1, 0x4a, 0x6d,
+                             0x9f, 0x38, 0xd2, 0x71, 0x0c, 0xa4, 0x63, 0x1e};
+    stream *s = calloc(1, sizeof *s);
+    if (!s)
+        return NULL;
+    s->backend = (struct ggml_backend){
+        &guid,
+        {.get_name = backend_name, .free = free_backend, .graph_compute = compute},
+        device,
+        s};
+    return &s->backend;
+}
+
+static const char *device_name(ggml_backend_dev_t device)
+{
+    return NAME;
+}
+
+static const char *device_description(ggml_backend_dev_t device)
+{
+    return ggml_backend_dev_description(host_cpu());
+}
+
+static void device_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total)
+{
+    ggml_backend_dev_memory(host_cpu(), free_bytes, total);
+}
+
+/* As an accelerator it would get only the multiplies, and lose flash attention. */
+static enum ggml_backend_dev_type device_type(ggml_backend_dev_t device)
+{
+    return GGML_BACKEND_DEVICE_TYPE_IGPU;
+}
+
+static void device_properties(ggml_backend_dev_t device, struct ggml_backend_dev_props *properties)
+{
+    *properties = (struct ggml_backend_dev_props){
+        .name = NAME,
+        .description = device_description(device),
+        .type = device_type(device),
+        .caps = {.buffer_from_host_ptr = true, .mmap_support = true},
+    };
+    device_memory(device, &properties->memory_free, &properties->memory_total);
+}
+
+/* llama.cpp places each weight by asking about it in an empty buffer. One that we cannot pack is
+ * better in the CPU's buffers, where ggml may repack it. Its nodes still come to us. */
+static bool belongs_elsewhere(const ggml_tensor *node)
+{
+    if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID)
+        return false;
+    ggml_backend_buffer_t buffer = node->src[0]->buffer;
+    if (!buffer || buffer->size || !is_our_buffer_type(buffer->buft) ||
+        buffer->usage != GGML_BACKEND_BUFFER_USAGE_ANY || !ggml_is_quantized(node->src[0]->type))
+        return false;
+    pthread_mutex_lock(&plugin_lock);
+    const bool packs = multiplies_weights(node) && type_packs(node->src[0]->type);
+    pthread_mutex_unlock(&plugin_lock);
+    return !packs;
+}
+
+static bool supports_node(ggml_backend_dev_t device, const ggml_tensor *node)
+{
+    return ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(node);
+}
+
+static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_type_t type)
+{
+    return is_our_buffer_type(type) || ggml_backend_dev_supports_buft(host_cpu(), type);
+}
+
+static const char *registry_name(ggml_backend_reg_t registry)
+{
+    return NAME;
+}
+
+static size_t device_count(ggml_backend_reg_t registry)
+{
+    return 1;
+}
+
+static ggml_backend_dev_t device_at(ggml_backend_reg_t registry, size_t index)
+{
+    return registry->context;
+}
+
+static void *function_named(ggml_backend_reg_t registry, const char *name)
+{
+    if (strcmp(name, "ggml_backend_set_n_threads") == 0)
+        return __extension__(void *) set_threads;
+    if (strcmp(name, "ggml_backend_set_abort_callback") == 0)
+        return __extension__(void *) set_abort_callback;
+    return NULL;
+}
+
+int ggml_backend_score(void)
+{
+    pthread_mutex_lock(&plugin_lock);
+    const bool usable = host_open();
+    pthread_mutex_unlock(&plugin_lock);
+    return usable;
+}
+
+ggml_backend_reg_t ggml_backend_init(void)
+{
+    static struct ggml_backend_reg registry;
+    static struct ggml_backend_device device = {
+        {
+            .get_name = device_name,
+            .get_description = device_description,
+            .get_memory = device_memory,
+            .get_type = device_type,
+            .get_props = device_properties,
+            .init_backend = make_backend,
+            .get_buffer_type = buffer_type,
+            .buffer_from_host_ptr = buffer_borrow,
+            .supports_op = supports_node,
+            .supports_buft = supports_buffer_type,
+        },
+        &registry,
+    };
+    registry = (struct ggml_backend_reg){GGML_BACKEND_API_VERSION,
+                                         {registry_name, device_count, device_at, function_named},
+                                         &device};
+    return ggml_backend_score() ? &registry : NULL;
+}

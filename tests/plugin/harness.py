@@ -1,0 +1,26 @@
+"""What the plug-in's tests share. meson.build names the programs in the environment."""
+
+import atexit
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+FULL = os.environ.get("BESPOKE_TEST_FULL") == "1"
+FOLDER = Path(tempfile.mkdtemp(prefix="bespoke plug-in "))
+atexit.register(shutil.rmtree, FOLDER, ignore_errors=True)
+
+
+def run(*command: str | Path, **variables: str | Path) -> subprocess.CompletedProcess[str]:
+    """The command must succeed. Keywords are environment variables."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("BESPOKE_")}
+    settings = {"BESPOKE_CACHE": FOLDER / "cache", "BESPOKE_BUDGET": "0", "BESPOKE_LOG": "plan"}
+    environment |= {name: str(value) for name, value in (settings | variables).items()}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=800)
+    if done.returncode:
+        failures = [line for line in done.stdout.splitlines() if "FAIL" in line]
+        raise AssertionError(
+            "\n".join([f"status {done.returncode}", *failures, done.stderr[-3000:]])
+        )
+    return done
