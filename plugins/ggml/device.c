@@ -111,9 +111,16 @@ static bool belongs_elsewhere(const ggml_tensor *node)
     return !packs;
 }
 
+/* Refused attention over lists of cache rows, llama.cpp masks the whole cache, which we can run. */
+static bool has_better_form(const ggml_tensor *node)
+{
+    return node->op == GGML_OP_FLASH_ATTN_EXT && node->src[5];
+}
+
 static bool supports_node(ggml_backend_dev_t device, const ggml_tensor *node)
 {
-    return ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(node);
+    return ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(node) &&
+           !has_better_form(node);
 }
 
 static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_type_t type)

@@ -38,7 +38,7 @@ static int number(const char *name, int otherwise)
 static void log_warnings(enum ggml_log_level level, const char *text, void *user)
 {
     if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR ||
-        strstr(text, "graph splits"))
+        strstr(text, "splits = "))
         fputs(text, stderr);
 }
 

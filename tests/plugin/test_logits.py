@@ -55,7 +55,7 @@ class Logits(unittest.TestCase):
             log = self.agree(shape, weights, *options)
             self.assertLessEqual(left_to_ggml(log), set(but.split()))
             self.assertNotIn("ggml runs part", log)
-            self.assertEqual(set(re.findall(r"graph splits = (\d+)", log)), {"1"})
+            self.assertEqual(set(re.findall(r"splits = (\d+)", log)), {"1"})
 
     def each(self, *options: str, sample: str, weights: str = "f32", but: str = "") -> None:
         for shape in ARCHITECTURES if FULL else [sample]:
