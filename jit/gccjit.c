@@ -327,8 +327,7 @@ static void assembly(lowering *l, const ir_node *node)
     if (memory && info->memory != MEMORY_WRITE)
         gcc_jit_extended_asm_add_input_operand(statement, NULL, "m",
                                                gcc_jit_lvalue_as_rvalue(memory));
-    for (int i = 0; i < count; i++)
-        gcc_jit_extended_asm_add_input_operand(statement, NULL, spelled->input[i], inputs[i]);
+    for (int i = 0; i < count; i++) gcc_jit_extended_asm_add_input_operand(statement, NULL, folded && i == count - 1 ? "m" : spelled->input[i], inputs[i]);
 }
 
 /* The compiler knows nothing of tile registers, so these keep their order. */

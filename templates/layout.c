@@ -199,6 +199,25 @@ static void lay_out_chunks(packed_layout *l)
     place(steps, widths, STEPS, bytes, code->bits);
 }
 
+/* Adding it to bytes as they are decoded is cheaper than an offset for each of its groups. */
+static void fold_shift(packed_layout *l)
+{
+    format_traits *t = &l->traits;
+    if (t->kind != VALUE_GRID || t->shift.count != 1 || t->shift.negated[0] ||
+        t->shift.parts[0]->op != EXPR_FIELD || t->shift.parts[0]->real || t->group % STEP)
+        return;
+    int64_t low, high;
+    format_range(t->format, t->shift.parts[0], &low, &high);
+    if (t->low + low < INT8_MIN || t->high + high > INT8_MAX)
+        return;
+    l->shift = &t->format->fields[t->shift.parts[0]->which];
+    l->lowest_shift = (int)low;
+    t->low += (int)low;
+    t->high += (int)high;
+    t->shift.count = 0;
+    t->group = t->scale_group;
+}
+
 const char *layout_derive(const weight_format *format, packed_layout *layout)
 {
     memset(layout, 0, sizeof *layout);
@@ -209,7 +228,8 @@ const char *layout_derive(const weight_format *format, packed_layout *layout)
         return "its block neither divides 32 elements nor is a multiple of 32";
     layout->elements = (int)max_i64(format->elements, CHUNK);
     layout->file_bytes = layout->elements / format->elements * format->bytes;
-    layout->group = CHUNK;
+    fold_shift(layout);
+ layout->group = CHUNK;
     while (layout->traits.group % layout->group)
         layout->group /= 2;
     if (layout->group < 8)

@@ -5,7 +5,7 @@
 #include "templates/pack.h"
 
 enum { EACH_BYTE = 0x01010101, EACH_HALF = 0x00010001, SIGN_LEVEL = MAX_LEVELS / 2 };
-enum { MOST_PERMUTED_POINTS = 2048, MOST_POINTS = FORMAT_MAX_ENTRIES / STEP };
+enum { MOST_PERMUTED_POINTS = 1024, MOST_POINTS = FORMAT_MAX_ENTRIES / STEP };
 
 ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
                    const placement *value, uint32_t repeat)
@@ -136,6 +136,19 @@ void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk)
     }
 }
 
+static ir_val add_shift(const weight_slice *s, ir_val block, int element, ir_val values)
+{
+    ir_builder *b = s->b;
+    const packed_layout *layout = s->plan->layout;
+    const placement *place = layout_value(layout, (int)(layout->shift - layout->traits.format->fields), element);
+    const ir_val shift = field_numbers(b, layout->shift, join_pieces(b, s->plan, block, 0, place, 1));
+    ir_val excess = ir_immediate(b, IR_SUB, shift, layout->lowest_shift);
+    for (int bits = 8; bits < 32; bits *= 2)
+        excess = ir_binary(b, IR_OR, shift_bits(b, excess, bits), excess);
+    const ir_val bytes = ir_as(b, IR_U8, values);
+    return ir_as(b, IR_U32, ir_binary(b, IR_ADD, bytes, ir_as(b, IR_U8, excess)));
+}
+
 static ir_val grid_step(const weight_slice *s, const weight_cursor *at, int panel, int step)
 {
     ir_builder *b = s->b;
@@ -153,8 +166,9 @@ static ir_val grid_step(const weight_slice *s, const weight_cursor *at, int pane
     int forms[MAX_LEVELS];
     for (int i = 0; i < MAX_LEVELS; i++)
         forms[i] =
-            (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] - s->plan->codes.bias;
-    return look_up_bytes(b, forms, index);
+            (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] + layout->lowest_shift - s->plan->codes.bias;
+    const ir_val values = look_up_bytes(b, forms, index);
+    return layout->shift ? add_shift(s, at->packed[panel], at->chunk * CHUNK + step * STEP, values) : values;
 }
 
 /* In 16-bit lanes, the even bytes and the odd ones. */
@@ -168,12 +182,13 @@ static ir_val digit_step(const weight_slice *s, const weight_cursor *at, int pan
     for (int i = format->digits[layout->traits.code->first + element % format->elements].place;
          i--;)
         power *= 3;
-    const ir_val word =
-        ir_as(b, IR_U16, header_word(s, at->packed[panel], layout->digits_at[element / STEP]));
+    const ir_val word = header_word(s, at->packed[panel], layout->digits_at[element / STEP]);
     ir_val tripled[2];
-    for (int odd = 0; odd < 2; odd++) {
-        const ir_val turned = ir_immediate(b, IR_MUL, shift_bits(b, word, -8 * odd), power);
-        tripled[odd] = ir_immediate(b, IR_MUL, ir_immediate(b, IR_AND, turned, 0xff), 3);
+    for (int odd = 0; odd < 2;
+         odd++) { /* each product reads one byte, which reduces it modulo 256 */
+        const ir_val turned =
+            ir_apply2(b, PRIM_DOT2_U8, word, ir_splat(b, IR_I16, (int64_t)power << 8 * odd));
+        tripled[odd] = ir_as(b, IR_U16, ir_apply2(b, PRIM_DOT2_U8, turned, ir_splat(b, IR_I16, 3)));
     }
     const ir_val even = shift_bits(b, tripled[0], -8);
     return ir_as(b, IR_U32, ir_binary(b, IR_OR, ir_immediate(b, IR_AND, tripled[1], 0x300), even));

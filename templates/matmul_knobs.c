@@ -19,7 +19,7 @@ static const knob_row knob_rows[KNOB_COUNT] = {
     [KNOB_DEPTH] = {"depth", {0}, {{64, 128, 256, 512, 1024, 2048, END}}},
     [KNOB_PREFETCH] = {"prefetch",
                        {0},
-                       {{0, 256, 512, 1024, 2048, 4096, END}, {0}, {0}, {0, 512, END}}},
+                       {{0, 256, 512, 1024, 2048, 4096, END}, {0}, {0}, {0, PREFETCH_SPARSE, END}}},
     [KNOB_ROW_TILES] = {"row_tiles", {0}, {{1, END}, {0}, {1, 4, END}, {1, 2, 4, 8, 16, END}}},
     [KNOB_TOKEN_BLOCK] = {"token_block", {0}, {{48, END}, {0}, {0}, {48, 96, 144, 264, 528, END}}},
     [KNOB_CROSSED] = {"crossed", {0}, {{0, END}, {0, END}, {0, 2, 3, 4, END}}},
@@ -256,7 +256,7 @@ matmul_knobs matmul_simplest_knobs(const matmul_problem *problem)
 matmul_knobs matmul_code_knobs(const matmul_knobs *knobs)
 {
     matmul_knobs code = *knobs;
-    code.value[KNOB_PREFETCH] = code.value[KNOB_PREFETCH] > 0;
+    code.value[KNOB_PREFETCH] = (int)min_i64(code.value[KNOB_PREFETCH], PREFETCH_SPARSE + 1);
     code.value[KNOB_ROW_TILES] = code.value[KNOB_TOKEN_BLOCK] = 0;
     return code;
 }

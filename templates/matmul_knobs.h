@@ -37,6 +37,9 @@ enum {
 enum { MAX_PANELS = 4, MAX_TILE_TOKENS = 8, MAX_MATRIX_TOKENS = 16 };
 typedef enum { MATRIX_NONE, MATRIX_PAIRS, MATRIX_TILES } matrix_kind; /* see matmul_matrix.c */
 
+/* One line for each run of columns, which is all that a tile has to fetch if there are many. */
+enum { PREFETCH_SPARSE = 64 };
+
 typedef knob_set matmul_knobs;
 extern const knob_table matmul_knob_table;
 

@@ -182,7 +182,7 @@ static void apply_paired_offsets(tile *t, const weight_cursor *block)
             const ir_val sums = broadcast(t, token, t->plan->pairs_at + 4 * pair);
             for (int r = 0; r < t->plan->panels; r++, cell++) {
                 const ir_val offsets = load_header(t, block, SLOT_OFFSET_PAIR, pair, r);
-                wide[cell] = pair ? ir_accumulate(t->b, PRIM_DOT2_ADD, wide[cell], sums, offsets)
+                wide[cell] = pair ? ir_accumulate(t->b, PRIM_DOT2_ADD, wide[cell], offsets, sums)
                                   : ir_apply2(t->b, PRIM_DOT2_I16, sums, offsets);
             }
         }
@@ -321,7 +321,7 @@ static void float_block(tile *t, const weight_cursor *block, ir_val activations)
                     add_product(t, cell, value, weights[r]);
                 else
                     ir_set(b, t->total[cell],
-                           ir_accumulate(b, product, ir_get(b, t->total[cell]), value, weights[r]));
+                           ir_accumulate(b, product, ir_get(b, t->total[cell]), weights[r], value));
             }
         }
     }

@@ -229,13 +229,13 @@ void prefetch_weights(const weight_slice *s, ir_val index, int elements)
     const matmul_plan *p = s->plan;
     if (!p->knobs.value[KNOB_PREFETCH])
         return;
-    const int64_t most =
+    const int64_t most = p->knobs.value[KNOB_PREFETCH] == PREFETCH_SPARSE ? 1 :
         ceil_div((int64_t)p->layout->bytes * p->lanes * elements, p->layout->elements);
     const ir_val done = ir_binary(b, IR_MUL, index, ir_immediate(b, IR_MUL, s->pace, elements));
     const ir_val ahead = ir_binary(b, IR_ADD, s->lead, shift_bits(b, done, -PACE_SHIFT));
     for (int r = 0; r < s->panels; r++) {
         const ir_val first = ir_binary(b, IR_ADD, s->packed[r], ahead);
         for (int offset = 0; offset < most; offset += 64)
-            ir_read(b, PRIM_PREFETCH, ir_at(first, offset));
+            ir_read(b, PRIM_PREFETCH_FAR, ir_at(first, offset));
     }
 }

@@ -35,7 +35,7 @@ static void build_read(ir_builder *b)
         const ir_val stream = ir_element(b, first, gap, ir_index(b, i));
         for (int offset = 0; offset < PROBE_LINE; offset += b->target->vector_bytes) {
             if (offset % 64 == 0)
-                ir_read(b, PRIM_PREFETCH, ir_at(ir_binary(b, IR_ADD, stream, ahead), offset));
+                ir_read(b, PRIM_PREFETCH_FAR, ir_at(ir_binary(b, IR_ADD, stream, ahead), offset));
             ir_advance(b, sums[i], ir_load(b, ir_vector(b, IR_I32), ir_at(stream, offset)));
         }
     }

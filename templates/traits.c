@@ -49,6 +49,8 @@ static const char *append(format_traits *t, expr_list *list, const expr *node, b
     list->negated[list->count] = negated;
     list->parts[list->count++] = node;
     t->group = common_divisor(t->group, span_of(t->format, node));
+    if (list != &t->shift)
+        t->scale_group = common_divisor(t->scale_group, span_of(t->format, node));
     return NULL;
 }
 
