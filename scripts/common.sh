@@ -27,7 +27,7 @@ need_packages() {
 
 need_build_packages() {
     need_packages gcc libc6-dev binutils meson ninja-build pkg-config \
-        libsqlite3-dev libhwloc-dev libxxhash-dev libjansson-dev
+        libsqlite3-dev libhwloc-dev libxxhash-dev libjansson-dev libcurl4-openssl-dev
     need_packages "libgccjit-$(gcc -dumpversion | cut -d. -f1)-dev"
 }
 

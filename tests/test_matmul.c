@@ -63,7 +63,7 @@ static void check_special_values(bsk_context *context, const weight_format *form
         test_product p = product_make(&m, INPUT_EXACT, bsk_bucket_tokens(bucket), 0);
         float *input = p.input + p.tokens / 2 * m.cols, *output = p.output + p.tokens / 2 * m.rows;
         for (int col = 0; col < m.cols; col++)
-            input[col] = col % 3 ? 1e6f : -1e6f;
+            input[col] = col % 3 ? 0x1p20f : -0x1p20f;
         EXPECT_OK(multiply(weights, &p));
         expect_exact_product(&p);
 
