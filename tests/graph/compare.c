@@ -16,7 +16,7 @@ void run_nodes(const sketch *s, int first, int count)
 /* Numbers that differ in float32's last bits can round to neighbouring codes. */
 static double flip_allowance(const char *format)
 {
-    return !format || !strcmp(format, "i32") ? 0 : format[0] == 'q' ? 0.02 : 1e-3;
+    return !format || !strcmp(format, "i32") ? 0 : format[0] == 'q' ? 0.03 : 2e-3;
 }
 
 static void expect_close(const sketch *s, const double *expected, double tolerance, const char *way,

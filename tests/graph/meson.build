@@ -1,6 +1,9 @@
 sketches = static_library('sketches', 'compare.c', 'decoder.c', 'sketch.c', dependencies: support_dep)
-foreach name : ['decode', 'decoders', 'rows']
+foreach name : ['decode', 'decoders', 'random', 'rows']
   test('graph-' + name,
        executable('test-' + name, 'test_' + name + '.c', link_with: sketches, dependencies: support_dep),
        env: support_env, depends: worker, timeout: 600)
 endforeach
+
+# A benchmark, built here because it shares the tests' graphs.
+executable('decoders', '../../bench/graph/decoders.c', link_with: sketches, dependencies: support_dep)

@@ -165,6 +165,13 @@ void sketch_keep(sketch *s, bsk_tensor tensor)
     s->values[number_of(&tensor)].kept = true;
 }
 
+void sketch_keep_unread(sketch *s)
+{
+    for (int i = 0; i < s->node_count; i++)
+        if (s->values[number_of(&s->nodes[i].result)].last_use == i)
+            sketch_keep(s, s->nodes[i].result);
+}
+
 static bool is_free(const sketch *s, int64_t offset, int64_t bytes)
 {
     for (const sketch_value *v = s->values; v < s->values + s->value_count; v++)

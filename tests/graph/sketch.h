@@ -50,6 +50,7 @@ bsk_tensor sketch_add(sketch *s, bsk_node node);
 bsk_tensor sketch_apply(sketch *s, bsk_op op, bsk_tensor a, bsk_tensor b);
 bsk_tensor sketch_matmul(sketch *s, const char *format, int64_t rows, bsk_tensor input);
 void sketch_keep(sketch *s, bsk_tensor tensor);
+void sketch_keep_unread(sketch *s);
 
 /* Views. The first takes a dense tensor. */
 bsk_tensor reshaped(const sketch *s, bsk_tensor tensor, const int64_t size[4]);
