@@ -45,7 +45,9 @@ ir_val step_apply(ir_builder *b, row_op op, ir_val x, ir_val y, const ir_val num
     case STEP_SILU: return logistic(b, x, x, -1);
     case STEP_GELU: return gelu(b, x);
     case STEP_TANH: return hyperbolic_tangent(b, x);
-    case STEP_EXP: return ir_exp(b, x);
+    case STEP_EXP: /* as a square, which reaches both ends of float32's range */
+        x = ir_exp(b, ir_binary(b, IR_MUL, x, ir_floats(b, 0.5f)));
+        return ir_binary(b, IR_MUL, x, x);
     case STEP_SQRT: return ir_apply1(b, PRIM_SQRT, x);
     default: ir_fail(b, "a step is not element-wise"); return x;
     }
