@@ -107,7 +107,7 @@ static void drop_unwanted_shapes(case_set *cases)
     shape_list *shapes = &cases->shapes;
     size_t kept = 0;
     for (const bsk_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
-        if ((shape->operation == BSK_MATMUL || (!only->format && !only->rows)) &&
+        if (bsk_device_bucket_tokens(cases->context, shape->operation, 0) && (shape->operation == BSK_MATMUL || (!only->format && !only->rows)) &&
             (!only->format || strcasecmp(only->format, shape->format) == 0) &&
             (!only->rows || (only->rows == shape->rows && only->cols == shape->cols)))
             shapes->items[kept++] = *shape;

@@ -83,15 +83,24 @@ static void write_heading(FILE *out, const json_t *report, const char *subject)
     fputs("</p>\n", out);
 }
 
+/* A rate that the device has no measure of is 0, and has no roof. */
 static void draw_roof(const chart *c, double bandwidth, double peak, const char *kind,
                       const char *classes)
 {
-    const double start = fmax(c->x.low, c->y.low / bandwidth), knee = fmax(peak / bandwidth, start);
     char label[64];
+    if (peak <= 0)
+        return;
     snprintf(label, sizeof label, "%s: %.0f GMAC/s", kind, peak);
-    chart_line(c, start, fmin(start * bandwidth, peak), knee, peak, classes);
-    chart_line(c, knee, peak, c->x.high, peak, classes);
+    chart_line(c, fmax(peak / bandwidth, c->x.low), peak, c->x.high, peak, classes);
     chart_label(c, c->x.high, peak, label);
+}
+
+static void draw_slope(const chart *c, double bandwidth, double peak)
+{
+    const double start = fmax(c->x.low, c->y.low / bandwidth);
+    const double end = fmin(c->x.high, (peak > 0 ? peak : c->y.high) / bandwidth);
+    if (start < end)
+        chart_line(c, start, start * bandwidth, end, end * bandwidth, "roof");
 }
 
 static double intensity_of(const json_t *problem)
@@ -107,17 +116,23 @@ static void write_roofline(FILE *out, const json_t *ceilings, const json_t *prob
     chart c = {
         out, WIDE, LARGE_HEIGHT, {"multiply-adds for each byte of weights", 4}, {"GMAC/s", 2}};
     const json_t *problem;
-    chart_include(&c, 4 * fmax(integers, floats) / bandwidth, 1.2 * fmax(integers, floats));
-    chart_include(&c, fmin(integers, floats) / bandwidth, fmin(integers, floats));
+    for (int i = 0; i < 2; i++) {
+        const double peak = i ? integers : floats;
+        if (peak > 0) {
+            chart_include(&c, peak / bandwidth, peak);
+            chart_include(&c, 4 * peak / bandwidth, 1.2 * peak);
+        }
+    }
     for (size_t i = 0; (problem = json_array_get(problems, i)); i++)
         if (speed_of(problem) > 0)
             chart_include(&c, intensity_of(problem), speed_of(problem));
     fprintf(out,
             "<h2>Roofline</h2>\n<p>Each dot is a matmul kernel at one token count. The slope is "
             "the measured "
-            "read bandwidth, %.1f GB/s, and the flat roofs are the measured multiply rates.</p>\n",
+            "read bandwidth, %.1f GB/s, and the flat roofs are the measured multiply rates. A dot far above them means that other work disturbed the timing.</p>\n",
             bandwidth);
     chart_begin(&c, "Roofline");
+    draw_slope(&c, bandwidth, fmax(integers, floats));
     draw_roof(&c, bandwidth, integers, "8-bit integers", "roof");
     draw_roof(&c, bandwidth, floats, "floats", "roof dashed");
     json_t *formats = json_array();
@@ -245,72 +260,67 @@ static void write_time(FILE *out, const json_t *problems)
     fputs("</div>\n", out);
 }
 
-static const json_t *step_of(const json_t *problem, size_t index)
+static const json_t *step_of(const json_t *search, size_t index)
 {
-    return json_array_get(json_object_get(problem, "convergence"), index);
+    return json_array_get(json_object_get(search, "steps"), index);
 }
 
-static double gain_at(const json_t *problem, const json_t *step)
+static void draw_search(const chart *c, const json_t *search, size_t series)
 {
-    return number_of(step_of(problem, 0), "seconds") / number_of(step, "seconds");
-}
-
-static void write_search_panel(chart c, const json_t *problems, double tokens)
-{
-    fprintf(c.out, "<div><h3>%.0f token%s</h3>\n", tokens, plural(tokens));
-    chart_begin(&c, "Convergence of the search");
-    json_t *names = json_array();
-    const json_t *problem, *step;
-    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
-        if (number_of(problem, "tokens") != tokens || !step_of(problem, 0))
-            continue;
-        const size_t series = chart_series(names, problem_name(problem));
-        double x = number_of(step_of(problem, 0), "measured"), y = 1;
-        for (size_t s = 0; (step = step_of(problem, s)); s++) {
-            const double next_x = number_of(step, "measured"), next_y = gain_at(problem, step);
-            draw_series_line(&c, series, x, y, next_x, y);
-            draw_series_line(&c, series, next_x, y, next_x, next_y);
-            x = next_x;
-            y = next_y;
-        }
-        chart_dot(&c, x, y, series,
-                  printable("%s: %.2f times as fast after %.0f",
-                            json_string_value(json_array_get(names, series)), y, x));
+    const double end = number_of(search, "candidates");
+    double x = 0, y = 1;
+    const json_t *step;
+    for (size_t i = 0; (step = step_of(search, i)); i++) {
+        const double next_x = number_of(step, "candidates"), next_y = number_of(step, "gain");
+        draw_series_line(c, series, x, y, next_x, y);
+        draw_series_line(c, series, next_x, y, next_x, next_y);
+        x = next_x;
+        y = next_y;
     }
-    chart_end(&c);
-    chart_legend(c.out, names);
-    fputs("</div>\n", c.out);
-    json_decref(names);
+    draw_series_line(c, series, x, y, end, y);
+    chart_dot(c, end, y, series,
+              printable("%s: %.2f times the default's speed, at candidate %.0f of %.0f",
+                        text_of(search, "name"), y, x, end));
 }
 
-static int by_value(const void *x, const void *y)
+/* A name has the same colour in every panel. */
+static void write_search_panel(chart c, const json_t *searches, double tokens, json_t *names)
 {
-    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
+    fprintf(c.out, "<div><h3>from %.0f token%s</h3>\n", tokens, plural(tokens));
+    chart_begin(&c, "Convergence of the search");
+    const json_t *search;
+    for (size_t i = 0; (search = json_array_get(searches, i)); i++)
+        if (number_of(search, "tokens") == tokens)
+            draw_search(&c, search,
+                        chart_series(names, json_incref(json_object_get(search, "name"))));
+    chart_end(&c);
+    fputs("</div>\n", c.out);
 }
 
-static void write_searches(FILE *out, const json_t *problems)
+/* They come by rising tokens. */
+static void write_searches(FILE *out, const json_t *searches)
 {
     chart c = {
-        out, NARROW, SMALL_HEIGHT, {"candidates measured"}, {"speed over the first's", 0, 1, 1}};
-    double *tokens = allocated(calloc(json_array_size(problems), sizeof *tokens));
-    size_t count = 0;
-    const json_t *problem, *step;
-    for (size_t i = 0; (problem = json_array_get(problems, i)); i++) {
-        for (size_t s = 0; (step = step_of(problem, s)); s++)
-            chart_include(&c, number_of(step, "measured"), gain_at(problem, step));
-        if (step_of(problem, 0))
-            tokens[count++] = number_of(problem, "tokens");
+        out, NARROW, SMALL_HEIGHT, {"candidates timed"}, {"speed over the default's", 0, 1, 1.1}};
+    const json_t *search, *step;
+    for (size_t i = 0; (search = json_array_get(searches, i)); i++) {
+        chart_include(&c, number_of(search, "candidates"), 1);
+        for (size_t s = 0; (step = step_of(search, s)); s++)
+            chart_include(&c, number_of(step, "candidates"), number_of(step, "gain"));
     }
-    qsort(tokens, count, sizeof *tokens, by_value);
     fprintf(out, "<h2>How the search converged</h2>\n<p>%s</p>\n<div class=\"panels\">\n",
-            count ? "The best candidate so far, in the stored search of each tuned kernel."
-                  : "No search is stored for these kernels. Run <code>bespoke tune</code>, then "
-                    "make this report again.");
-    for (size_t i = 0; i < count; i++)
-        if (i == 0 || tokens[i] != tokens[i - 1])
-            write_search_panel(c, problems, tokens[i]);
+            json_array_size(searches) ? "The best candidate so far, in each stored search. Shapes "
+                                        "of one format share a search."
+                                      : "No search is stored for these kernels. Run <code>bespoke "
+                                        "tune</code>, then make this report again.");
+    json_t *names = json_array();
+    double tokens = 0;
+    for (size_t i = 0; (search = json_array_get(searches, i)); i++)
+        if (number_of(search, "tokens") > tokens)
+            write_search_panel(c, searches, tokens = number_of(search, "tokens"), names);
     fputs("</div>\n", out);
-    free(tokens);
+    chart_legend(out, names);
+    json_decref(names);
 }
 
 static void write_figure(FILE *out, double value, int decimals, const char *unit)
@@ -364,7 +374,7 @@ void page_write(FILE *out, const json_t *report, const char *subject)
     write_roofline(out, json_object_get(report, "ceilings"), problems);
     write_speeds(out, problems);
     write_time(out, problems);
-    write_searches(out, problems);
+    write_searches(out, json_object_get(report, "searches"));
     write_kernels(out, problems);
     write_skipped(out, json_object_get(report, "skipped"));
     fputs("</body></html>\n", out);

@@ -30,10 +30,53 @@ static exit_code check_output(const char *path)
     return model ? fail(EXIT_USAGE, "%s is a model; -o names the page to write", path) : EXIT_OK;
 }
 
+typedef struct {
+    json_t *searches;
+    int threads;
+} search_list;
+
+/* Shapes that shared a search give it once. */
+static void keep_search(void *user, const bsk_choice *choice)
+{
+    const search_list *list = user;
+    const bsk_shape *shape = &choice->result.shape;
+    if (choice->candidates < 1 || !choice->step_count || choice->threads != list->threads ||
+        choice->state != BSK_CHOICE_READY)
+        return;
+    json_t *steps = json_array(), *searches = list->searches, *known;
+    for (const bsk_search_step *step = choice->steps; step < choice->steps + choice->step_count;
+         step++)
+        if (step->ratio > 0)
+            json_array_append_new(steps, json_pack("{si so}", "candidates", step->candidates,
+                                                   "gain", figure(1 / step->ratio)));
+    json_t *search = json_pack(
+        "{so sI si so}", "name",
+        printable("%s%s", shape->operation == BSK_ATTENTION ? "attention " : "", shape->format),
+        "tokens", (json_int_t)choice->result.tokens, "candidates", choice->candidates, "steps",
+        steps);
+    size_t place = 0;
+    while ((known = json_array_get(searches, place)) && !json_equal(known, search) &&
+           number_of(known, "tokens") <= number_of(search, "tokens"))
+        place++;
+    if (!json_equal(known, search))
+        json_array_insert(searches, place, search);
+    json_decref(search);
+}
+
 static exit_code measure(case_set *cases)
 {
+    bsk_device_info device;
+    bsk_device_describe(cases->context, &device);
+    search_list list = {json_array(), device.threads};
+    const bsk_cache_params filter = {.this_device = true,
+                                     .shapes = cases->shapes.items,
+                                     .shape_count = cases->shapes.count,
+                                     .choice = keep_search,
+                                     .user = &list};
     bsk_ceilings ceilings;
-    if (bsk_measure_ceilings(cases->context, &ceilings))
+    json_object_set_new(cases->report, "searches", list.searches);
+    if (bsk_cache_list(cases->context, &filter, NULL) ||
+        bsk_measure_ceilings(cases->context, &ceilings))
         return fail_in_library();
     json_object_set_new(cases->report, "ceilings",
                         json_pack("{sf sf sf}", "gb_per_second", 1e-9 * ceilings.read_bytes,

@@ -110,9 +110,14 @@ void format_set(const weight_format *format, const format_field *field, int inde
         block[at.byte] = with_digit(block[at.byte], at.place, bits);
         return;
     }
-    for (int bit = 0; bit < field->bits; bit++) {
-        const int origin = format->origins[field->first + index][bit];
-        const unsigned others = block[origin / 8] & ~(1u << origin % 8);
-        block[origin / 8] = (uint8_t)(others | (bits >> bit & 1) << origin % 8);
+    /* A run of bits that are neighbours in one byte at a time. */
+    const int16_t *origins = format->origins[field->first + index];
+    for (int bit = 0, run; bit < field->bits; bit += run) {
+        const unsigned origin = (unsigned)origins[bit], shift = origin % 8;
+        for (run = 1; bit + run < field->bits && shift + (unsigned)run < 8 &&
+                      origins[bit + run] == origins[bit] + run;)
+            run++;
+        const unsigned mask = ((1u << run) - 1) << shift;
+        block[origin / 8] = (uint8_t)((block[origin / 8] & ~mask) | (bits >> bit << shift & mask));
     }
 }

@@ -1,4 +1,4 @@
-foreach name : ['advise', 'commands', 'formats', 'models', 'report']
+foreach name : ['advise', 'commands', 'formats', 'models', 'report', 'tutorial']
   test('cli-' + name, python, args: ['-B', '-m', 'unittest', 'test_' + name],
        workdir: meson.current_source_dir(), env: {'BESPOKE_COMMAND': bespoke.full_path()},
        depends: [bespoke, worker], is_parallel: false, timeout: 600)

@@ -98,3 +98,15 @@ class Formats(CommandTest):
         line = ("bench", "--format-file", self.save(MINE), "--format", "mine", *ONE_CASE)
         (problem,) = self.report(*line)["problems"]
         self.assertAlmostEqual(problem["gb_per_second"] / problem["gmac_per_second"], 18 / 32, 4)
+
+    def test_the_same_traits_give_the_same_kernel_and_no_text(self) -> None:
+        text = MINE.replace("- 7", "- 8").replace("mine", "marker").replace("code", "marked")
+        path = self.save("# */ mark \\\n" + text)
+        for target in "avx2", "sm_90a":
+            ours, builtin = (
+                self.text("emit", "--format-file", path, "--format", name, "--target", target)[0]
+                for name in ("marker", "q4_0")
+            )
+            self.assertGreater(ours.count("\n"), 50)
+            self.assertEqual(ours, builtin)
+            self.assertNotIn("mark", ours)

@@ -58,6 +58,20 @@ class HtmlReport(CommandTest):
             self.assertEqual([x for x, _ in dots], sorted({x for x, _ in dots}))
             self.assertEqual([dots[i][1] for i in by_speed], sorted(y for _, y in dots))
 
+    def test_draws_each_stored_search_once(self) -> None:
+        self.use_cold_cache()
+        self.model(Tensor("a"), Tensor("b", (64, 16)))
+        self.report("tune", self.path, "--tokens", "1", "--budget", "3")
+        (search,) = self.report("report", self.path, "-o", self.output)["searches"]
+        (history,) = {
+            str(c["history"]) for c in self.report("cache", "list")["choices"] if c["history"]
+        }
+        self.assertEqual((search["name"], search["tokens"]), ("q8_0", 1))
+        self.assertEqual(len(search["steps"]), history.count("{"))
+        page = Page(self.output)
+        self.assertIn("from 1 token", page.texts)
+        self.assertEqual([len(dots) for dots in page.dots()[2:]], [1])
+
     def test_a_failure_loses_nothing(self) -> None:
         before = self.model().read_bytes()
         self.assert_refused("is a model", "report", "-o", self.path, code=2)
