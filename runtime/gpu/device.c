@@ -147,20 +147,22 @@ struct gpu_program {
     int count;
     const char *names[MAX_FUNCTIONS]; /* literals of the template */
     void *functions[MAX_FUNCTIONS];
+    _Alignas(16) uint8_t binary[]; /* HIP does not promise to copy it */
 };
 
 bsk_status gpu_program_load(gpu_device *device, const kernel_binary *binary, gpu_program **program)
 {
-    gpu_program made = {.device = device};
-    const bsk_status status = device->backend->load(device, binary, &made.module);
-    if (status)
-        return status;
-    if (!(*program = malloc(sizeof made))) {
-        device->backend->unload(device, made.module);
+    gpu_program *made = calloc(1, sizeof *made + binary->size);
+    if (!made)
         return OUT_OF_MEMORY();
-    }
-    **program = made;
-    return BSK_OK;
+    made->device = device;
+    const kernel_binary kept = {memcpy(made->binary, binary->bytes, binary->size), binary->size};
+    const bsk_status status = device->backend->load(device, &kept, &made->module);
+    if (status)
+        free(made);
+    else
+        *program = made;
+    return status;
 }
 
 void gpu_program_unload(gpu_program *program)

@@ -19,7 +19,8 @@ static struct {
     const format_entry *filled_for;
     size_t next;
     gpu_buffer input, output, scratch;
-    worker_request sized_for; /* the request that set the next two */
+    worker_request sized_for; /* the request and the format that set the last two */
+    const format_entry *sized_in;
     int64_t timed_rows;
     double call_seconds;
 } kept;
@@ -141,7 +142,7 @@ static bsk_status choose_rows(const worker_task *task)
     const worker_request *request = task->request, *last = &kept.sized_for;
     if (memcmp(&request->sizes, &last->sizes, sizeof last->sizes) == 0 &&
         request->tokens == last->tokens && request->effort == last->effort &&
-        kept.filled_for == task->formats[0])
+        kept.sized_in == task->formats[0])
         return BSK_OK;
     bsk_status status;
     int64_t rows = min_i64(FEWEST_ROWS, request->sizes.rows);
@@ -149,7 +150,8 @@ static bsk_status choose_rows(const worker_task *task)
            4 * kept.call_seconds < request->effort / effort_a_second)
         rows = min_i64(4 * rows, request->sizes.rows);
     kept.timed_rows = rows;
-    kept.sized_for = status ? (worker_request){0} : *request;
+    kept.sized_for = *request;
+    kept.sized_in = status ? NULL : task->formats[0];
     return status;
 }
 
