@@ -54,6 +54,41 @@ static void contexts(void **state)
     EXPECT_OK(try_variable("BESPOKE_BUDGET", "0.5"));
     EXPECT_OK(try_variable("BESPOKE_BUDGET", ""));
     EXPECT_INVALID(try_variable("BESPOKE_ISA", "mmx"), "BESPOKE_ISA is 'mmx'");
+    EXPECT_INVALID(try_context((bsk_context_params){.stream = state}), "a stream is for a GPU");
+}
+
+static void log_levels(void **state)
+{
+    EXPECT_INVALID(try_variable("BESPOKE_LOG", "loud"), "BESPOKE_LOG is 'loud'");
+    EXPECT_INVALID(try_variable("BESPOKE_LOG", "plan info"), "BESPOKE_LOG");
+    assert_true(bsk_log_wanted(BSK_LOG_WARNING) && !bsk_log_wanted(BSK_LOG_INFO));
+    setenv("BESPOKE_LOG", " Plan\r\n", 1);
+    assert_true(bsk_log_wanted(BSK_LOG_INFO) && bsk_log_wanted(BSK_LOG_PLAN));
+    assert_false(bsk_log_wanted(BSK_LOG_DEBUG));
+    unsetenv("BESPOKE_LOG");
+}
+
+static void memory_and_emitting(void **state)
+{
+    void *memory;
+    float copy[6];
+    EXPECT_INVALID(bsk_memory_create(*state, 0, &memory), "0 bytes");
+    EXPECT_FAILURE(bsk_memory_create(*state, SIZE_MAX, &memory), BSK_NO_MEMORY, "cannot allocate");
+    EXPECT_OK(bsk_memory_create(*state, sizeof six, &memory));
+    EXPECT_INVALID(bsk_memory_copy(*state, memory, NULL, 4), "from is NULL");
+    EXPECT_INVALID(bsk_memory_copy(*state, copy, copy + 1, 8), "overlap");
+    EXPECT_OK(bsk_memory_copy(*state, memory, six, sizeof six));
+    EXPECT_OK(bsk_context_wait(*state));
+    EXPECT_OK(bsk_memory_copy(*state, copy, memory, sizeof six));
+    assert_memory_equal(copy, six, sizeof six);
+    bsk_memory_destroy(*state, memory);
+
+    bsk_emission emission;
+    EXPECT_INVALID(bsk_emit(*state, NULL, &emission), "params is NULL");
+    EXPECT_INVALID(bsk_emit(*state, &(bsk_emit_params){NULL, shape, -1}, &emission), "-1 tokens");
+    EXPECT_INVALID(bsk_emit(*state, &(bsk_emit_params){NULL, {"f32", 1, 1, .group = 2}}, &emission),
+                   "only attention");
+    assert_null(emission.text);
 }
 
 static void formats(void **state)
@@ -138,6 +173,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(contexts),
+        cmocka_unit_test(log_levels),
+        cmocka_unit_test_setup_teardown(memory_and_emitting, open_one, close_it),
         cmocka_unit_test_setup_teardown(formats, open_one, close_it),
         cmocka_unit_test_setup_teardown(weights, open_one, close_it),
         cmocka_unit_test_setup_teardown(multiplies, open_one, close_it),

@@ -90,6 +90,37 @@ static void forked_children_open_their_own_contexts(void **state)
     format_free(format);
 }
 
+/* An app's threads that come one after another, last first. */
+static void in_turn(void *seen, int threads, void (*task)(void *work, int i), void *work)
+{
+    *(int *)seen = threads;
+    for (int i = threads - 1; i >= 0; i--)
+        task(work, i);
+}
+
+static void the_app_may_lend_its_threads_and_change_their_count(void **state)
+{
+    weight_format *format = builtin_format("q4_0");
+    const test_matrix m = matrix_make(format, 512, 256);
+    int seen = 0;
+    bsk_context *context =
+        open_context((bsk_context_params){.threads = 5, .parallel = in_turn, .user = &seen});
+    bsk_weights *weights = create_weights(context, &m);
+    static const int counts[] = {5, 2, 5};
+    for (int i = 0; i < COUNT(counts); i++) {
+        seen = 0;
+        EXPECT_OK(bsk_context_set_threads(context, counts[i]));
+        expect_right_multiply(weights, &m, 9, 0);
+        assert_int_equal(seen, counts[i]);
+    }
+    EXPECT_FAILURE(bsk_context_set_threads(context, 6), BSK_INVALID, "created for 1 to 5");
+    EXPECT_FAILURE(bsk_context_set_threads(context, 0), BSK_INVALID, "0 threads");
+    bsk_weights_destroy(weights);
+    bsk_context_destroy(context);
+    matrix_free(&m);
+    format_free(format);
+}
+
 static void no_worker_outlives_a_call(void **state)
 {
     bsk_context *context = open_context((bsk_context_params){0});
@@ -109,6 +140,7 @@ int main(void)
         cmocka_unit_test_teardown(a_broken_worker_fails_one_call, restore_worker),
         cmocka_unit_test_teardown(a_missing_worker_is_named, restore_worker),
         cmocka_unit_test(forked_children_open_their_own_contexts),
+        cmocka_unit_test(the_app_may_lend_its_threads_and_change_their_count),
         cmocka_unit_test(no_worker_outlives_a_call),
     };
     return RUN_TESTS(tests);

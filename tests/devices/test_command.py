@@ -19,7 +19,9 @@ class WithNothingInstalled(CommandTest):
     def test_devices_says_what_is_missing(self) -> None:
         report = self.report("devices")
         self.assertEqual([device["name"] for device in report["devices"]], ["cpu"])
-        self.assertEqual([line.split(":")[0] for line in report["missing"]], ["cuda", "hip", "opencl"])
+        self.assertEqual(
+            [line.split(":")[0] for line in report["missing"]], ["cuda", "hip", "opencl"]
+        )
         self.assertIn("cuda: cannot load the NVIDIA driver", self.text("devices")[0])
 
     def test_an_absent_device_is_refused_with_the_cause(self) -> None:
@@ -31,12 +33,26 @@ class WithNothingInstalled(CommandTest):
         self.assert_refused("lacks cuInit", "devices", "--device", "cuda:0")
 
     def test_malformed_names_are_refused(self) -> None:
-        for name in ["", "gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:" + "9" * 20, "cud:0", "cpu:1"]:
+        for name in [
+            "",
+            "gpu",
+            "cuda:",
+            "cuda:-1",
+            "cuda:0x",
+            "cuda:" + "9" * 20,
+            "cud:0",
+            "cpu:1",
+        ]:
             with self.subTest(name):
                 self.assert_refused("the names are cpu, cuda:N", "devices", "--device", name)
 
     def test_emit_prints_source_without_a_compiler(self) -> None:
-        for target, compiler in {"sm_90a": "NVRTC", "gfx942": "hipRTC", "dg2": "ocloc", "opencl": "OpenCL"}.items():
+        for target, compiler in {
+            "sm_90a": "NVRTC",
+            "gfx942": "hipRTC",
+            "dg2": "ocloc",
+            "opencl": "OpenCL",
+        }.items():
             with self.subTest(target):
                 source, errors = self.text("emit", "--target", target, *SMALL)
                 self.assertIn("multiply", source)
@@ -70,7 +86,9 @@ class WithCompilers(CommandTest):
                 errors = self.text("emit", "--target", target, *SMALL)[1]
                 if "not compiled" in errors and "CI" not in os.environ:
                     self.skipTest(errors)
-                self.assertRegex(errors, r"compiled by .*RTC.*, [1-9]\d+ registers, 0 bytes spilled")
+                self.assertRegex(
+                    errors, r"compiled by .*RTC.*, [1-9]\d+ registers, 0 bytes spilled"
+                )
 
     def test_emit_fails_if_the_compile_does(self) -> None:
         source, errors = self.finish(self.start("emit", "--target", "sm_999", *SMALL), 1)
