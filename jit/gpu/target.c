@@ -21,7 +21,7 @@ const char *gpu_prelude(gpu_dialect dialect)
     static const char *const preludes[GPU_DIALECTS] = {
         [GPU_CUDA] = NARROW_TYPES ONE_ADDRESS_SPACE
         "typedef long long i64;\ntypedef uint2 u32x2;\ntypedef uint4 u32x4;\n"
-        "#define KERNEL(threads) extern \"C\" __global__ __launch_bounds__(threads)\n"
+        "#define KERNEL(threads) extern \"C\" __global__ __launch_bounds__(threads, 1)\n"
         "#define SHARED(bytes) extern __shared__ __align__(128) u8 shared[]\n"
         "#define DATA __device__ const __align__(16)\n"
         "#define AS_FLOAT(x) __uint_as_float(x)\n#define AS_BITS(x) __float_as_uint(x)\n"
@@ -60,6 +60,7 @@ const char *gpu_prelude(gpu_dialect dialect)
 
 static const gpu_spellings portable = {
     .text = {
+        [GPU_UNIFORM] = "r = x",
         [GPU_TO_FLOAT] = "r = (f32)x",
         [GPU_DOT4] = "r = z + " BYTE_PRODUCT("0") " + " BYTE_PRODUCT("8") " + " BYTE_PRODUCT(
             "16") " + " BYTE_PRODUCT("24"),
@@ -93,6 +94,7 @@ static const gpu_spellings ampere = {
         [GPU_BLOCK_Y] = "r = blockIdx.y",
         [GPU_BLOCK_Z] = "r = blockIdx.z",
         [GPU_BARRIER] = "__syncthreads()",
+        [GPU_UNIFORM] = "r = __shfl_sync(~0u, x, 0)",
         [GPU_FROM_F16] = "asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(r) : \"h\"((u16)x))",
         [GPU_ROUND] = "r = __float2int_rn(x)",
         [GPU_FMA] = "r = __fmaf_rn(x, y, z)",
@@ -138,6 +140,8 @@ static const gpu_spellings hopper = {
         [GPU_BULK_COPY] = PTX_EFFECT("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::"
                                      "bytes [%0], [%1], %2, [%3];",
                                      "\"r\"(NEAR(x)), \"l\"(y), \"r\"(z), \"r\"(NEAR(w))"),
+        [GPU_YIELD_REGISTERS] = PTX_EFFECT("setmaxnreg.dec.sync.aligned.u32 %0;", "\"n\"(x)"),
+        [GPU_CLAIM_REGISTERS] = PTX_EFFECT("setmaxnreg.inc.sync.aligned.u32 %0;", "\"n\"(x)"),
         /* The printer writes the rest, whose length depends on the tile. */
         [GPU_WARPGROUP_F16] = "f32.f16.f16",
         [GPU_WARPGROUP_BF16] = "f32.bf16.bf16",
@@ -181,6 +185,7 @@ static const gpu_spellings amd = {
         [GPU_BARRIER] = "__builtin_amdgcn_fence(__ATOMIC_RELEASE, \"workgroup\"); "
                         "__builtin_amdgcn_s_barrier(); "
                         "__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, \"workgroup\")",
+        [GPU_UNIFORM] = "r = __builtin_amdgcn_readfirstlane(x)",
         [GPU_FROM_F16] = "r = (f32)AS(_Float16, (u16)x)",
         [GPU_ROUND] = "r = (i32)__builtin_rintf(x)",
         [GPU_FMA] = "r = __builtin_fmaf(x, y, z)",

@@ -10,6 +10,7 @@ typedef enum {
     GPU_BLOCK_Y,
     GPU_BLOCK_Z,
     GPU_BARRIER,
+    GPU_UNIFORM, /* x, which is the same in a whole wave; compilers make better code if told */
     GPU_TO_FLOAT,
     GPU_FROM_F16, /* the low 16 bits */
     GPU_ROUND,    /* to the nearest int32, ties to even */
@@ -31,10 +32,12 @@ typedef enum {
     GPU_COPY_WAIT,   /* until at most x groups, a constant, are unfinished */
     GPU_GATE_INIT,   /* the 8 shared bytes at x open after each y arrivals */
     GPU_GATE_ARRIVE,
-    GPU_GATE_EXPECT, /* arrives, and keeps the gate shut until y more bytes have been copied */
-    GPU_GATE_WAIT,   /* for the opening whose count, from 0, has parity y */
-    GPU_BULK_COPY,   /* starts copying z bytes from global y to shared x, counted by gate w */
-    GPU_MATRIX_F16,  /* see matrix_unit */
+    GPU_GATE_EXPECT,     /* arrives, and keeps the gate shut until y more bytes have been copied */
+    GPU_GATE_WAIT,       /* for the opening whose count, from 0, has parity y */
+    GPU_BULK_COPY,       /* starts copying z bytes from global y to shared x, counted by gate w */
+    GPU_YIELD_REGISTERS, /* a warpgroup keeps x, a constant, for each thread */
+    GPU_CLAIM_REGISTERS, /* a warpgroup waits until it has x for each thread */
+    GPU_MATRIX_F16,      /* see matrix_unit */
     GPU_MATRIX_BF16,
     GPU_WARPGROUP_F16, /* see gpu_warpgroup() */
     GPU_WARPGROUP_BF16,

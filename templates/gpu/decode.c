@@ -118,16 +118,25 @@ static ir_val field_bits(const chunk_decoder *d, const format_field *field, int 
     return ir_choose(b, d->chunk, gpu_int(b, SLAB_CHUNKS / 2), first, second);
 }
 
-/* Through float16, whose exponent is 8 further from its bias and whose subnormals line up. */
-static ir_val from_e4m3(ir_builder *b, ir_val bits, bool is_signed)
+/* The top byte of each half, from E4M3 to a float16 that is 256 times smaller, so that subnormals
+ * line up. Only a NaN carries into the bit that completes a NaN's exponent. */
+static ir_val e4m3_halves(ir_builder *b, ir_val tops)
 {
-    const ir_val magnitude = masked(b, bits, 0x7f);
-    ir_val half = shifted(b, magnitude, 7);
-    if (is_signed)
-        half = ir_binary(b, IR_OR, half, shifted(b, masked(b, bits, 0x80), 8));
-    const ir_val odd_one = ir_immediate(b, IR_XOR, is_signed ? magnitude : bits, 0x7f);
-    half = ir_choose(b, gpu_word(b, 0), odd_one, half, gpu_word(b, is_signed ? 0x7e00 : 0));
+    const ir_val magnitudes = masked(b, shifted(b, tops, -1), 0x3f803f80);
+    const ir_val nans = masked(b, ir_immediate(b, IR_ADD, magnitudes, 0x00800080), 0x40004000);
+    const ir_val positive = ir_binary(b, IR_OR, magnitudes, nans);
+    return ir_binary(b, IR_OR, positive, masked(b, tops, 0x80008000));
+}
+
+static ir_val from_e4m3_half(ir_builder *b, ir_val half)
+{
     return ir_binary(b, IR_MUL, gpu_apply1(b, GPU_FROM_F16, half), gpu_float(b, 256));
+}
+
+static ir_val from_ue4m3(ir_builder *b, ir_val bits)
+{
+    const ir_val half = shifted(b, masked(b, bits, 0x7f), 7), zero = gpu_word(b, 0);
+    return from_e4m3_half(b, ir_choose(b, zero, ir_immediate(b, IR_XOR, bits, 0x7f), half, zero));
 }
 
 /* A float if the field is real, else an int32. */
@@ -146,8 +155,8 @@ static ir_val field_value(const chunk_decoder *d, const format_field *field, int
         return ir_as(
             b, IR_F32,
             ir_choose(b, gpu_word(b, 0), bits, shifted(b, bits, 23), gpu_word(b, 1 << 22)));
-    case FIELD_E4M3:
-    case FIELD_UE4M3: return from_e4m3(b, bits, field->kind == FIELD_E4M3);
+    case FIELD_E4M3: return from_e4m3_half(b, e4m3_halves(b, shifted(b, bits, 8)));
+    case FIELD_UE4M3: return from_ue4m3(b, bits);
     default: return ir_choose(b, gpu_word(b, 0), bits, gpu_int(b, -1), gpu_int(b, 1));
     }
 }
@@ -350,6 +359,12 @@ static ir_val decode_value(chunk_decoder *d, int element)
         const ir_val bits =
             as_fraction(d, element / STEP, 0x4b000000, 0x7440 + (uint32_t)element % STEP, &bias);
         return ir_binary(b, IR_SUB, ir_as(b, IR_F32, bits), gpu_float(b, (float)bias));
+    }
+    if (traits->code->kind ==
+        FIELD_E4M3) { /* elements 0 and 2 of a step go together, as do 1 and 3 */
+        const ir_val halves =
+            e4m3_halves(b, shifted(b, d->own[element / STEP], element % 2 ? 0 : 8));
+        return from_e4m3_half(b, shifted(b, halves, element % STEP / 2 * -16));
     }
     if (!traits->table)
         return field_value(d, traits->code, element);

@@ -44,7 +44,8 @@ static bool skeleton_suits(const gpu_target *target, const int *knob)
     const int stages = knob[GPU_KNOB_STAGES], token_waves = knob[GPU_KNOB_TOKEN_WAVES];
     const bool stream = knob[GPU_KNOB_SKELETON] == SKELETON_STREAM;
     if (knob[GPU_KNOB_PREPARE] == PREPARE_INLINE &&
-        !(stream && knob[GPU_KNOB_ACTIVATIONS] == GPU_INT8 && gpu_spelling(target, GPU_SHUFFLE)))
+        !(stream && knob[GPU_KNOB_ACTIVATIONS] == GPU_INT8 &&
+          knob[GPU_KNOB_TOKENS] <= MAX_INLINE_TOKENS && gpu_spelling(target, GPU_SHUFFLE)))
         return false;
     if (stream)
         return !async && stages == 1 && token_waves == 1;
@@ -53,8 +54,7 @@ static bool skeleton_suits(const gpu_target *target, const int *knob)
     if (knob[GPU_KNOB_SKELETON] == SKELETON_TILE)
         return async ? stages > 1 && gpu_spelling(target, GPU_COPY) : stages <= 2;
     return target->warpgroup && knob[GPU_KNOB_ACTIVATIONS] == GPU_HALF && async && stages > 2 &&
-           token_waves == 1 && knob[GPU_KNOB_WAVES] % WARPGROUP_WAVES == 0 &&
-           knob[GPU_KNOB_ROWS] == knob[GPU_KNOB_WAVES] * target->warpgroup->rows;
+           token_waves == 1 && knob[GPU_KNOB_WAVES] % WARPGROUP_WAVES == 0;
 }
 
 /* Rounds of copying, for each thread, that a stage takes. */
@@ -71,17 +71,22 @@ static int least_registers(const gpu_plan *p)
 {
     const int skeleton = knob_of(p, GPU_KNOB_SKELETON);
     const int words = p->thread_rows * chunk_word_count(p->layout);
-    const int decoded = p->thread_rows * (p->activations == GPU_INT8 && p->tokens > 1 ? STEPS : 2);
-    const int copied = skeleton == SKELETON_STREAM      ? words
-                       : skeleton == SKELETON_WARPGROUP ? WARPGROUP_WORDS
-                       : knob_of(p, GPU_KNOB_COPY)      ? 0
-                                                        : 4 * copy_rounds(p);
-    return p->sums + words + decoded + copied + 24;
+    const int fragments = p->row_tiles * p->unit->weights.words + 2 * p->unit->activations.words;
+    const int decoded = 2 * p->thread_rows + (skeleton == SKELETON_WARPGROUP ? WARPGROUP_WORDS
+                                              : p->activations == GPU_HALF   ? fragments
+                                              : p->tokens > 1 ? STEPS * p->thread_rows
+                                                              : 0);
+    const int ahead = skeleton == SKELETON_STREAM               ? words
+                      : knob_of(p, GPU_KNOB_COPY) == COPY_ASYNC ? 0
+                                                                : 4 * copy_rounds(p);
+    return p->sums + (skeleton == SKELETON_WARPGROUP ? 0 : words) + decoded + ahead + 12;
 }
 
+/* A processor's 65,536 registers are in four banks, each for a quarter of the waves. */
 static int register_limit(const gpu_plan *p)
 {
-    return (int)min_i64(p->target->registers, (1 << 16) / p->threads);
+    const int64_t even_share = 512 / ceil_div(p->threads, 128);
+    return p->lends_registers ? CLAIMED_REGISTERS : (int)min_i64(p->target->registers, even_share);
 }
 
 bool gpu_knobs_fit(const gpu_problem *problem, const knob_set *knobs)
@@ -113,15 +118,17 @@ static const struct {
     knob_set knobs;
 } candidates[] = {
     /* skeleton, activations, rows, tokens, waves, token waves, copy, stages, prepare, split */
+    {0, 0, {{STREAM, GPU_INT8, 16, 1, 8, 1, 0, 1, PREPARE_INLINE, 1}}},
     {0, 0, {{STREAM, GPU_INT8, 32, 1, 16, 1, 0, 1, PREPARE_INLINE, 1}}},
     {0, 0, {{STREAM, DOTS, 16, 1, 8, 1, 0, 1, 0, 1}}},
     {0, 0, {{STREAM, DOTS, 8, 1, 8, 1, 0, 1, 0, 1}}},
     {3, 3, {{GROUP, HALF, 64, 16, 4, 1, 1, 6, 0, 4}}},
     {3, 3, {{TILE, HALF, 128, 16, 4, 1, 1, 4, 0, 2}}},
-    {0, 2, {{STREAM, HALF, 32, 8, 16, 1, 0, 1, 0, 1}}},
+    {0, 2, {{STREAM, HALF, 32, 8, 8, 1, 0, 1, 0, 1}}},
     {0, 2, {{STREAM, HALF, 16, 8, 8, 1, 0, 1, 0, 1}}},
     {1, 3, {{STREAM, HALF, 32, 16, 8, 1, 0, 1, 0, 1}}},
     {1, 1, {{STREAM, DOTS, 32, 4, 8, 1, 0, 1, 0, 1}}},
+    {5, 5, {{GROUP, HALF, 256, 128, 8, 1, 1, 3, 0, 1}}},
     {5, 5, {{GROUP, HALF, 128, 256, 8, 1, 1, 3, 0, 1}}},
     {5, 5, {{GROUP, HALF, 128, 128, 8, 1, 1, 3, 0, 1}}},
     {4, 4, {{GROUP, HALF, 128, 64, 8, 1, 1, 4, 0, 2}}},

@@ -31,6 +31,8 @@ typedef struct {
     /* The rest is for the template's own files. */
     int rows, tokens, threads, stages; /* of a block */
     int shared_bytes;
+    /* Two warpgroups with the most sums need the registers of a third, which only copies. */
+    bool lends_registers;
     /* The matrix instruction, or the same description of one thread's dot products. A team of
      * threads runs it on `row_tiles` by `token_tiles` of its shape. */
     const matrix_unit *unit;

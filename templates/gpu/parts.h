@@ -18,8 +18,17 @@ enum {
     ARG_SHARE_COUNT,
     ARG_SHARE_SLABS,
 };
-enum { MAX_SHARES = 8, MAX_THREAD_ROWS = 8, MAX_ROUNDS = 32, SMALL_BLOCK = 128 };
+enum {
+    MAX_SHARES = 8,
+    MAX_THREAD_ROWS = 8,
+    MAX_ROUNDS = 32,
+    SMALL_BLOCK = 128,
+    MAX_INLINE_TOKENS = 4
+};
 enum { PANELS = 8, CHUNK_PAIRS = CHUNK / 2, MAX_GROUPS = CHUNK / 8, MAX_WORDS = 80 };
+
+/* Three warpgroups start with 168 each. */
+enum { CLAIMED_REGISTERS = 232, KEPT_REGISTERS = 40 };
 
 /* plan.c */
 /* The sum of the places of the bits that are set. */
@@ -86,13 +95,6 @@ ir_val chunk_weight(chunk_decoder *d, int element);
 /* Two weights in the plan's 16-bit type. */
 ir_val chunk_pair(chunk_decoder *d, int pair);
 
-/* prepare.c */
-void build_gpu_prepare(ir_builder *b, const gpu_plan *plan);
-/* The record of a team's chunk of a slab, made by the team from the token's floats. */
-void prepare_in_team(ir_builder *b, const gpu_plan *p, ir_val token, ir_val slab, ir_val *record);
-/* The record of token 0 in a slab. */
-ir_val slab_records(ir_builder *b, ir_val slab);
-
 /* product.c */
 
 /* One thread of "multiply". */
@@ -110,16 +112,20 @@ typedef struct {
 void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan);
 /* Slab 0 of the block's nth panel, or of the last panel if there is no such. */
 ir_val block_panel(const gpu_thread *t, ir_val index);
+/* The records of the block's tokens in a slab. */
+ir_val block_records(const gpu_thread *t, ir_val slab);
 /* The thread's chunk in a pass, of which SLAB_CHUNKS / chunk_lanes cover a slab. */
 ir_val thread_chunk(const gpu_thread *t, ir_val pass);
 /* `panels` are the slabs of the team's panels. */
 void load_chunks(const gpu_thread *t, const ir_address *panels, ir_val chunk, chunk_words *rows);
 /* The words of the weights' fragment, for a tile of rows and the nth instruction of a chunk. */
 void weight_fragment(const gpu_plan *p, chunk_decoder *rows, int tile, int step, ir_val *words);
-/* Adds a pass to the sums. `records` are those of the team's tokens, or if the plan prepares
- * inline, no value. */
-void gpu_multiply_chunks(gpu_thread *t, const chunk_words *rows, ir_val pass, ir_val records,
-                         ir_val slab);
+void start_decoders(const gpu_thread *t, const chunk_words *rows, ir_val pass,
+                    chunk_decoder *decoders);
+/* Adds a pass to the sums. `records` are those of the team's tokens. */
+void gpu_multiply_chunks(gpu_thread *t, chunk_decoder *rows, ir_val pass, ir_val records);
+/* The same for one token's record of 8-bit activations. */
+void multiply_record(gpu_thread *t, chunk_decoder *rows, int token, const ir_val *record);
 /* The place of a thread's nth sum, without its lane's part. */
 int sum_place(const gpu_plan *p, int index);
 /* The lane's part of an operand's place in the slab, in rows, tokens or other such units. */
@@ -127,11 +133,30 @@ ir_val lane_part(const gpu_thread *t, const fragment *operand, int unit);
 /* A token's outputs, and one share of them in scratch. */
 ir_val token_outputs(ir_builder *b, ir_val token);
 ir_val share_outputs(ir_builder *b, ir_val share, ir_val token);
-/* Stores values of one token of the block at `row` plus each of `rows`, where those exist. */
-void gpu_store_outputs(const gpu_thread *t, ir_val token, ir_val row, const ir_val *values,
-                       const int *rows, int count);
+
+/* Where the outputs go, from one token and row of the block on. */
+typedef struct {
+    ir_builder *b;
+    ir_val first, stride;
+    ir_val rows, tokens; /* that exist from there on */
+    ir_val scales;       /* of those tokens, or no value */
+} output_tile;
+
+output_tile find_outputs(const gpu_thread *t, ir_val token, ir_val row);
+ir_val scaled_output(const output_tile *tile, int place, ir_val sum);
+/* Does nothing outside the output. */
+void store_output(const output_tile *tile, int place, ir_val sum);
 /* Stores all of the thread's sums. */
 void gpu_store_sums(const gpu_thread *t);
+
+/* prepare.c */
+void build_gpu_prepare(ir_builder *b, const gpu_plan *plan);
+/* The record of token 0 in a slab. */
+ir_val slab_records(ir_builder *b, ir_val slab);
+/* Preparing inline: a thread loads its part of a slab of the block's nth token, and later the team
+ * makes each thread's record from those. */
+void fetch_for_team(const gpu_thread *t, int token, ir_val slab, ir_val values[STEP]);
+void prepare_in_team(const gpu_thread *t, ir_val slab, ir_val values[STEP], ir_val *record);
 
 /* The skeletons of "multiply": stream.c and tile.c. */
 void build_gpu_stream(gpu_thread *t);

@@ -133,6 +133,10 @@ static void share_tile(gpu_plan *p)
     p->token_tiles = p->tokens / p->unit->tokens / token_waves;
     p->thread_rows = p->row_tiles * (word_row(p->unit) ? 2 : 1);
     p->sums = p->row_tiles * p->token_tiles * p->unit->sums.words;
+    if (skeleton == SKELETON_WARPGROUP) {
+        p->lends_registers = p->sums == GPU_MAX_SUMS && waves == 2 * WARPGROUP_WAVES;
+        p->threads += p->team * (p->lends_registers ? WARPGROUP_WAVES : 1);
+    }
     p->chunk_lanes = 1;
     for (int i = 0; i < LANE_BITS; i++)
         p->chunk_lanes <<= p->unit->weights.lane[i] >= AT_PAIR;
@@ -172,7 +176,7 @@ static int64_t wanted_blocks(const gpu_plan *p, const gpu_call_sizes *s)
 static gpu_arguments arguments_of(const gpu_plan *p, const gpu_call_sizes *s)
 {
     const int64_t slabs = ceil_div(s->cols, SLAB), token_tiles = ceil_div(s->tokens, p->tokens);
-    const int64_t records = aligned(4 * s->tokens);
+    const int64_t records = aligned(4 * token_tiles * p->tokens);
     const int64_t stride = token_tiles * p->tokens * p->token_bytes;
     const bool stream = knob_of(p, GPU_KNOB_SKELETON) == SKELETON_STREAM;
     const int64_t most = min_i64(MAX_SHARES, slabs / (stream ? knob_of(p, GPU_KNOB_WAVES) : 2));

@@ -16,21 +16,41 @@ static ir_val token_input(ir_builder *b, ir_val token)
     return gpu_far(b, input, token, ir_arg(b, IR_I64, ARG_INPUT_STRIDE));
 }
 
-/* `count` floats from a column that is a multiple of it, with zeros past the end of the row. */
+/* Of `count` columns from a multiple of that, those that are all inside a row or all past it. */
+static int safe_run(const gpu_plan *p, int count)
+{
+    return p->layout->traits.format->elements % count ? 1 : count;
+}
+
+/* Columns past the end of the row read its start. */
+static void fetch_columns(ir_builder *b, const gpu_plan *p, ir_val input, ir_val first, int count,
+                          ir_val *values)
+{
+    const ir_val cols = gpu_count(b, ARG_COLS);
+    for (int done = 0, run = safe_run(p, count); done < count; done += run) {
+        const ir_val col = ir_immediate(b, IR_ADD, first, done);
+        const ir_val at =
+            ir_element(b, input, ir_choose(b, col, cols, col, gpu_int(b, 0)), gpu_int(b, 4));
+        for (int i = 0; i < run; i++)
+            values[done + i] = ir_load(b, ir_scalar(IR_F32), ir_at(at, 4 * (int64_t)i));
+    }
+}
+
+static void clear_past_end(ir_builder *b, const gpu_plan *p, ir_val first, int count,
+                           ir_val *values)
+{
+    const ir_val cols = gpu_count(b, ARG_COLS);
+    for (int i = 0; i < count; i++) {
+        const ir_val col = ir_immediate(b, IR_ADD, first, i - i % safe_run(p, count));
+        values[i] = ir_choose(b, col, cols, values[i], gpu_float(b, 0));
+    }
+}
+
 static void load_columns(ir_builder *b, const gpu_plan *p, ir_val input, ir_val first, int count,
                          ir_val *values)
 {
-    const int run = p->layout->traits.format->elements % count ? 1 : count;
-    const ir_val cols = gpu_count(b, ARG_COLS);
-    for (int done = 0; done < count; done += run) {
-        const ir_val col = ir_immediate(b, IR_ADD, first, done);
-        const ir_val inside = ir_choose(b, col, cols, col, gpu_int(b, 0));
-        const ir_val at = ir_element(b, input, inside, gpu_int(b, 4));
-        for (int i = 0; i < run; i++) {
-            const ir_val value = ir_load(b, ir_scalar(IR_F32), ir_at(at, 4 * (int64_t)i));
-            values[done + i] = ir_choose(b, col, cols, value, gpu_float(b, 0));
-        }
-    }
+    fetch_columns(b, p, input, first, count, values);
+    clear_past_end(b, p, first, count, values);
 }
 
 static ir_val larger(ir_builder *b, ir_val x, ir_val y)
@@ -81,13 +101,28 @@ static void finish_record(ir_builder *b, const gpu_plan *p, ir_val top, ir_val *
 }
 
 /* Each of the 8 lanes that share a chunk rounds one step, and they swap. */
-void prepare_in_team(ir_builder *b, const gpu_plan *p, ir_val token, ir_val slab, ir_val *record)
+static ir_val lane_column(const gpu_thread *t, ir_val slab)
 {
     static const int columns[] = {CHUNK, 2 * CHUNK, STEP, 2 * STEP, 4 * STEP};
-    const ir_val lane = ir_immediate(b, IR_AND, gpu_apply0(b, GPU_THREAD), p->target->wave - 1);
-    const ir_val first = ir_element(b, gpu_spread(b, lane, columns, 5), slab, gpu_int(b, SLAB));
-    ir_val values[STEP], word;
-    load_columns(b, p, token_input(b, token), first, STEP, values);
+    return ir_element(t->b, gpu_spread(t->b, t->lane, columns, 5), slab, gpu_int(t->b, SLAB));
+}
+
+void fetch_for_team(const gpu_thread *t, int token, ir_val slab, ir_val values[STEP])
+{
+    ir_builder *b = t->b;
+    const ir_val last = ir_immediate(b, IR_SUB, gpu_count(b, ARG_TOKENS), 1);
+    const ir_val input =
+        token_input(b, ir_min(b, ir_immediate(b, IR_ADD, t->block_token, token), last));
+    fetch_columns(b, t->plan, input, lane_column(t, slab), STEP, values);
+}
+
+void prepare_in_team(const gpu_thread *t, ir_val slab, ir_val values[STEP], ir_val *record)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    const ir_val lane = ir_immediate(b, IR_AND, t->index, p->target->wave - 1);
+    clear_past_end(b, p, lane_column(t, slab), STEP, values);
+    ir_val word;
     ir_val top = largest_bits(b, values, STEP);
     for (int bit = SLAB_CHUNKS; bit < p->team; bit *= 2)
         top = larger(b, top, gpu_apply2(b, GPU_SHUFFLE, top, ir_immediate(b, IR_XOR, lane, bit)));
@@ -144,7 +179,7 @@ static ir_val block_largest(ir_builder *b, const gpu_plan *p, ir_val input, ir_v
     const ir_val first = ir_for(b, thread, cols, (int64_t)SCAN * threads);
     ir_val values[SCAN];
     for (int64_t i = 0; i < SCAN; i++)
-        load_columns(b, p, input, ir_immediate(b, IR_ADD, first, i * threads), 1, &values[i]);
+        fetch_columns(b, p, input, ir_immediate(b, IR_ADD, first, i * threads), 1, &values[i]);
     const ir_val found = largest_bits(b, values, SCAN);
     ir_set(b, most, larger(b, found, ir_get(b, most)));
     ir_end(b);

@@ -12,6 +12,8 @@ void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan)
     t->index = gpu_apply0(b, GPU_THREAD);
     t->lane = ir_immediate(b, IR_AND, t->index, plan->team - 1);
     t->team = ir_immediate(b, IR_SHR, t->index, bits_in(plan->team));
+    if (plan->team == plan->target->wave)
+        t->team = gpu_apply1(b, GPU_UNIFORM, t->team);
     t->block_row = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_BLOCK_X), plan->rows);
     t->block_token = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_BLOCK_Y), plan->tokens);
     t->team_row = ir_immediate(b, IR_MUL, ir_immediate(b, IR_SHR, t->team, bits_in(token_waves)),
@@ -34,6 +36,12 @@ ir_val block_panel(const gpu_thread *t, ir_val index)
     const ir_val bytes =
         ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_SLABS), t->plan->layout->slab_bytes);
     return gpu_far(b, ir_arg(b, IR_PTR, GPU_WEIGHTS), panel, bytes);
+}
+
+ir_val block_records(const gpu_thread *t, ir_val slab)
+{
+    ir_builder *b = t->b;
+    return ir_element(b, slab_records(b, slab), t->block_token, gpu_int(b, t->plan->token_bytes));
 }
 
 ir_val lane_part(const gpu_thread *t, const fragment *operand, int unit)
@@ -100,22 +108,19 @@ static string_place record_string(const gpu_plan *p, ir_val records, int token, 
                           SLAB_CHUNKS, chunk};
 }
 
-static void multiply_integers(gpu_thread *t, chunk_decoder *rows, ir_val records, ir_val slab)
+void multiply_record(gpu_thread *t, chunk_decoder *rows, int token, const ir_val *record)
 {
-    ir_builder *b = t->b;
-    const gpu_plan *p = t->plan;
-    for (int token = 0; token < p->token_tiles; token++) {
+    for (int row = 0; row < t->plan->thread_rows; row++)
+        add_integer_chunk(&rows[row], record, t->sums[row * t->plan->token_tiles + token]);
+}
+
+static void multiply_integers(gpu_thread *t, chunk_decoder *rows, ir_val records)
+{
+    for (int token = 0; token < t->plan->token_tiles; token++) {
         ir_val record[CHUNK];
-        if (records.id) {
-            const string_place s = record_string(p, records, token, rows->chunk);
-            load_string(b, &s, record);
-        } else {
-            const ir_val last = ir_immediate(b, IR_SUB, gpu_count(b, ARG_TOKENS), 1);
-            const ir_val wanted = ir_immediate(b, IR_ADD, t->block_token, token);
-            prepare_in_team(b, p, ir_min(b, wanted, last), slab, record);
-        }
-        for (int row = 0; row < p->thread_rows; row++)
-            add_integer_chunk(&rows[row], record, t->sums[row * p->token_tiles + token]);
+        const string_place s = record_string(t->plan, records, token, rows->chunk);
+        load_string(t->b, &s, record);
+        multiply_record(t, rows, token, record);
     }
 }
 
@@ -210,20 +215,22 @@ static void multiply_matrices(gpu_thread *t, chunk_decoder *rows, ir_val records
     }
 }
 
-void gpu_multiply_chunks(gpu_thread *t, const chunk_words *rows, ir_val pass, ir_val records,
-                         ir_val slab)
+void start_decoders(const gpu_thread *t, const chunk_words *rows, ir_val pass,
+                    chunk_decoder *decoders)
 {
-    const gpu_plan *p = t->plan;
     const ir_val chunk = thread_chunk(t, pass);
-    chunk_decoder decoders[MAX_THREAD_ROWS] = {0};
-    for (int i = 0; i < p->thread_rows; i++)
-        decoder_start(&decoders[i], t->b, p, &rows[i], chunk);
-    if (p->activations == GPU_INT8)
-        multiply_integers(t, decoders, records, slab);
-    else if (p->activations == GPU_FLOAT32)
-        multiply_floats(t, decoders, records);
+    for (int i = 0; i < t->plan->thread_rows; i++)
+        decoder_start(&decoders[i], t->b, t->plan, &rows[i], chunk);
+}
+
+void gpu_multiply_chunks(gpu_thread *t, chunk_decoder *rows, ir_val pass, ir_val records)
+{
+    if (t->plan->activations == GPU_INT8)
+        multiply_integers(t, rows, records);
+    else if (t->plan->activations == GPU_FLOAT32)
+        multiply_floats(t, rows, records);
     else
-        multiply_matrices(t, decoders, lane_records(t, records, pass));
+        multiply_matrices(t, rows, lane_records(t, records, pass));
 }
 
 int sum_place(const gpu_plan *p, int index)
@@ -248,28 +255,43 @@ ir_val token_outputs(ir_builder *b, ir_val token)
     return gpu_far(b, output, token, ir_arg(b, IR_I64, ARG_OUTPUT_STRIDE));
 }
 
-void gpu_store_outputs(const gpu_thread *t, ir_val token, ir_val row, const ir_val *values,
-                       const int *rows, int count)
+output_tile find_outputs(const gpu_thread *t, ir_val token, ir_val row)
 {
     ir_builder *b = t->b;
     token = ir_binary(b, IR_ADD, token, t->block_token);
     row = ir_binary(b, IR_ADD, row, t->block_row);
-    ir_if_less(b, token, gpu_count(b, ARG_TOKENS));
-    const ir_val whole = token_outputs(b, token);
+    const ir_val whole = token_outputs(b, token), shares = gpu_count(b, ARG_SHARE_COUNT);
     const ir_val share = share_outputs(b, gpu_apply0(b, GPU_BLOCK_Z), token);
-    const ir_val line = ir_choose(b, gpu_int(b, 1), gpu_count(b, ARG_SHARE_COUNT), share, whole);
-    const ir_val first = ir_element(b, line, row, gpu_int(b, 4));
-    const ir_val left = ir_binary(b, IR_SUB, gpu_count(b, ARG_ROWS), row);
-    ir_val scale = {0};
-    if (t->plan->activations == GPU_HALF && !t->plan->bfloat) {
-        const ir_val at = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
-        scale = ir_load(b, ir_scalar(IR_F32), ir_at(at, 0));
-    }
-    for (int i = 0; i < count; i++) {
-        ir_if_less(b, gpu_int(b, rows[i]), left);
-        ir_store(b, ir_at(first, 4 * (int64_t)rows[i]), ir_combine(b, IR_MUL, values[i], scale));
-        ir_end(b);
-    }
+    const ir_val share_stride = ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_ROWS), 4);
+    output_tile tile = {b};
+    tile.first =
+        ir_element(b, ir_choose(b, gpu_int(b, 1), shares, share, whole), row, gpu_int(b, 4));
+    tile.stride =
+        ir_choose(b, gpu_int(b, 1), shares, share_stride, ir_arg(b, IR_I64, ARG_OUTPUT_STRIDE));
+    tile.rows = ir_binary(b, IR_SUB, gpu_count(b, ARG_ROWS), row);
+    tile.tokens = ir_binary(b, IR_SUB, gpu_count(b, ARG_TOKENS), token);
+    if (t->plan->activations == GPU_HALF && !t->plan->bfloat)
+        tile.scales = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
+    return tile;
+}
+
+ir_val scaled_output(const output_tile *tile, int place, ir_val sum)
+{
+    if (!tile->scales.id)
+        return sum;
+    const ir_address scale = ir_at(tile->scales, 4 * (int64_t)(place / AT_TOKEN));
+    return ir_binary(tile->b, IR_MUL, sum, ir_load(tile->b, ir_scalar(IR_F32), scale));
+}
+
+/* Only the store is conditional, so that it needs no branch. */
+void store_output(const output_tile *tile, int place, ir_val sum)
+{
+    ir_builder *b = tile->b;
+    const int token = place / AT_TOKEN, row = place % AT_TOKEN;
+    const ir_val line = ir_element(b, tile->first, tile->stride, ir_index(b, token));
+    ir_if_less(b, gpu_int(b, row),
+               ir_choose(b, gpu_int(b, token), tile->tokens, tile->rows, gpu_int(b, 0)));
+    ir_store(b, ir_at(line, 4 * (int64_t)row), sum);
     ir_end(b);
 }
 
@@ -278,18 +300,14 @@ void gpu_store_sums(const gpu_thread *t)
     ir_builder *b = t->b;
     const gpu_plan *p = t->plan;
     const ir_val row = ir_binary(b, IR_ADD, t->team_row, lane_part(t, &p->unit->sums, AT_ROW));
-    const ir_val first =
+    const ir_val token =
         ir_binary(b, IR_ADD, t->team_token, lane_part(t, &p->unit->sums, AT_TOKEN));
-    for (int token = 0; token < p->tokens; token++) {
-        ir_val values[GPU_MAX_SUMS];
-        int rows[GPU_MAX_SUMS], count = 0;
-        for (int i = 0; i < p->sums; i++) {
-            if (sum_place(p, i) / AT_TOKEN == token) {
-                rows[count] = sum_place(p, i) % AT_TOKEN;
-                values[count++] = ir_get(b, t->sums[i]);
-            }
-        }
-        if (count)
-            gpu_store_outputs(t, ir_immediate(b, IR_ADD, first, token), row, values, rows, count);
-    }
+    const output_tile tile = find_outputs(t, token, row);
+    ir_val sums[GPU_MAX_SUMS]; /* all scaled first: no load can pass a store */
+    for (int i = 0; i < p->sums; i++)
+        sums[i] = scaled_output(&tile, sum_place(p, i), ir_get(b, t->sums[i]));
+    for (int first = 0; first < p->tokens; first++)
+        for (int i = 0; i < p->sums; i++)
+            if (sum_place(p, i) / AT_TOKEN == first)
+                store_output(&tile, sum_place(p, i), sums[i]);
 }

@@ -2,45 +2,87 @@
  * Weights go from memory straight to registers, a slab ahead of their use. */
 #include "templates/gpu/parts.h"
 
-static void load_slab(const gpu_thread *t, const ir_val *panels, ir_val slab, chunk_words *rows)
+/* What a thread loads a slab ahead: its chunks, and if it prepares inline, its floats. */
+typedef struct {
+    chunk_words rows[MAX_THREAD_ROWS];
+    ir_val floats[MAX_INLINE_TOKENS][STEP];
+} slab_loads;
+
+static int inline_tokens(const gpu_plan *p)
+{
+    return knob_of(p, GPU_KNOB_PREPARE) == PREPARE_INLINE ? p->tokens : 0;
+}
+
+/* The nth value, or NULL after the last. */
+static ir_val *nth_load(const gpu_plan *p, slab_loads *loads, int n)
+{
+    const int words = chunk_word_count(p->layout), past = n - p->thread_rows * words;
+    if (past < 0)
+        return &loads->rows[n / words].word[n % words];
+    return past < STEP * inline_tokens(p) ? &loads->floats[past / STEP][past % STEP] : NULL;
+}
+
+static void load_weights_of(const gpu_thread *t, const ir_val *panels, ir_val slab,
+                            slab_loads *loads)
 {
     ir_builder *b = t->b;
     ir_address slabs[PANELS];
     for (int i = 0; i * PANEL_ROWS < t->plan->rows; i++)
         slabs[i] = ir_at(gpu_far(b, panels[i], slab, ir_index(b, t->plan->layout->slab_bytes)), 0);
-    load_chunks(t, slabs, thread_chunk(t, gpu_int(b, 0)), rows);
+    load_chunks(t, slabs, thread_chunk(t, gpu_int(b, 0)), loads->rows);
+}
+
+static void load_floats_of(const gpu_thread *t, ir_val slab, slab_loads *loads)
+{
+    for (int token = 0; token < inline_tokens(t->plan); token++)
+        fetch_for_team(t, token, slab, loads->floats[token]);
+}
+
+static void multiply_slab(gpu_thread *t, ir_val slab, slab_loads *loads)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    chunk_decoder rows[MAX_THREAD_ROWS];
+    start_decoders(t, loads->rows, gpu_int(b, 0), rows);
+    for (int token = 0; token < inline_tokens(p); token++) {
+        ir_val record[CHUNK];
+        prepare_in_team(t, slab, loads->floats[token], record);
+        multiply_record(t, rows, token, record);
+    }
+    if (!inline_tokens(p))
+        gpu_multiply_chunks(t, rows, gpu_int(b, 0), block_records(t, slab));
 }
 
 static void multiply_slabs(gpu_thread *t)
 {
     ir_builder *b = t->b;
     const gpu_plan *p = t->plan;
-    const int teams = knob_of(p, GPU_KNOB_WAVES), words = chunk_word_count(p->layout);
+    const int teams = knob_of(p, GPU_KNOB_WAVES);
     ir_val panels[PANELS] = {0};
     for (int i = 0; i * PANEL_ROWS < p->rows; i++)
         panels[i] = block_panel(t, gpu_int(b, i));
-    chunk_words ahead[MAX_THREAD_ROWS], current[MAX_THREAD_ROWS], loaded[MAX_THREAD_ROWS];
+    slab_loads ahead = {0}, current = {0}, loaded = {0};
     const ir_val first = ir_binary(b, IR_ADD, t->first_slab, t->team);
-    load_slab(t, panels, ir_min(b, first, ir_immediate(b, IR_SUB, t->end_slab, 1)), loaded);
-    for (int i = 0; i < p->thread_rows * words; i++)
-        ahead[i / words].word[i % words] = ir_var(b, loaded[i / words].word[i % words]);
+    const ir_val inside = ir_min(b, first, ir_immediate(b, IR_SUB, t->end_slab, 1));
     /* The first weights are on their way while the kernel before this one ends. */
+    load_weights_of(t, panels, inside, &loaded);
     gpu_apply0(b, GPU_ADMIT_NEXT);
     gpu_apply0(b, GPU_AWAIT_INPUTS);
+    load_floats_of(t, inside, &loaded);
+    for (int i = 0; nth_load(p, &ahead, i); i++)
+        *nth_load(p, &ahead, i) = ir_var(b, *nth_load(p, &loaded, i));
 
     const ir_val slab = ir_for(b, first, t->end_slab, teams);
-    for (int i = 0; i < p->thread_rows * words; i++)
-        current[i / words].word[i % words] = ir_get(b, ahead[i / words].word[i % words]);
+    for (int i = 0; nth_load(p, &ahead, i); i++)
+        *nth_load(p, &current, i) = ir_get(b, *nth_load(p, &ahead, i));
     const ir_val next = ir_immediate(b, IR_ADD, slab, teams);
     ir_if_less(b, next, t->end_slab);
-    load_slab(t, panels, next, loaded);
-    for (int i = 0; i < p->thread_rows * words; i++)
-        ir_set(b, ahead[i / words].word[i % words], loaded[i / words].word[i % words]);
+    load_weights_of(t, panels, next, &loaded);
+    load_floats_of(t, next, &loaded);
+    for (int i = 0; nth_load(p, &ahead, i); i++)
+        ir_set(b, *nth_load(p, &ahead, i), *nth_load(p, &loaded, i));
     ir_end(b);
-    ir_val records = {0};
-    if (knob_of(p, GPU_KNOB_PREPARE) == PREPARE_SEPARATE)
-        records = ir_element(b, slab_records(b, slab), t->block_token, gpu_int(b, p->token_bytes));
-    gpu_multiply_chunks(t, current, gpu_int(b, 0), records, slab);
+    multiply_slab(t, slab, &current);
     ir_end(b);
 }
 
@@ -74,8 +116,8 @@ static void add_teams(const gpu_thread *t, ir_val shared)
         total = ir_combine(b, IR_ADD, total, sum);
     }
     const ir_val token = ir_immediate(b, IR_SHR, output, bits_in(p->rows));
-    gpu_store_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1), &total, (int[]){0},
-                      1);
+    const output_tile tile = find_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1));
+    store_output(&tile, 0, scaled_output(&tile, 0, total));
     ir_end(b);
 }
 

@@ -14,19 +14,13 @@ static ir_val stage_at(const gpu_thread *t, ir_val shared, ir_val stage)
     return ir_element(t->b, shared, stage, gpu_int(t->b, stage_bytes(t->plan)));
 }
 
-static ir_val block_records(const gpu_thread *t, ir_val slab)
-{
-    ir_builder *b = t->b;
-    return ir_element(b, slab_records(b, slab), t->block_token, gpu_int(b, t->plan->token_bytes));
-}
-
 static ir_val stage_after(ir_builder *b, const gpu_plan *p, ir_val stage, int distance)
 {
     const ir_val sum = ir_immediate(b, IR_ADD, stage, distance);
     return ir_choose(b, sum, gpu_int(b, p->stages), sum, ir_immediate(b, IR_SUB, sum, p->stages));
 }
 
-static void load_staged(const gpu_thread *t, ir_val stage, ir_val chunk, chunk_words *rows)
+static void decode_staged(const gpu_thread *t, ir_val stage, ir_val pass, chunk_decoder *decoders)
 {
     ir_builder *b = t->b;
     const int bytes = t->plan->layout->slab_bytes;
@@ -35,7 +29,9 @@ static void load_staged(const gpu_thread *t, ir_val stage, ir_val chunk, chunk_w
     ir_address panels[PANELS];
     for (int i = 0; i < PANELS; i++)
         panels[i] = ir_at(first, records_bytes(t->plan) + i * bytes);
-    load_chunks(t, panels, chunk, rows);
+    chunk_words rows[MAX_THREAD_ROWS];
+    load_chunks(t, panels, thread_chunk(t, pass), rows);
+    start_decoders(t, rows, pass, decoders);
 }
 
 static void multiply_stage(gpu_thread *t, ir_val stage)
@@ -44,9 +40,9 @@ static void multiply_stage(gpu_thread *t, ir_val stage)
     const gpu_plan *p = t->plan;
     const ir_val records = ir_element(b, stage, t->team_token, gpu_int(b, p->token_bytes));
     const ir_val pass = ir_for(b, gpu_int(b, 0), gpu_int(b, SLAB_CHUNKS / p->chunk_lanes), 1);
-    chunk_words rows[MAX_THREAD_ROWS];
-    load_staged(t, stage, thread_chunk(t, pass), rows);
-    gpu_multiply_chunks(t, rows, pass, records, (ir_val){0});
+    chunk_decoder rows[MAX_THREAD_ROWS];
+    decode_staged(t, stage, pass, rows);
+    gpu_multiply_chunks(t, rows, pass, records);
     ir_end(b);
 }
 
@@ -195,80 +191,89 @@ static void fill_in_bulk(const gpu_thread *t, ir_val shared, ir_val stage, ir_va
     }
 }
 
-static void start_ring(const gpu_thread *t, ir_val shared)
+static void set_up_gates(const gpu_thread *t, ir_val shared)
 {
     ir_builder *b = t->b;
-    const gpu_plan *p = t->plan;
-    ir_if_less(b, t->index, gpu_int(b, 1));
-    const ir_val stage = ir_for(b, gpu_int(b, 0), gpu_int(b, p->stages), 1);
-    gpu_apply2(b, GPU_GATE_INIT, gate_of(t, shared, stage, GATE_FULL), gpu_int(b, 1));
-    gpu_apply2(b, GPU_GATE_INIT, gate_of(t, shared, stage, GATE_EMPTY),
-               gpu_int(b, knob_of(p, GPU_KNOB_WAVES)));
-    const ir_val slab = ir_binary(b, IR_ADD, t->first_slab, stage);
-    ir_if_less(b, slab, t->end_slab);
-    fill_in_bulk(t, shared, stage, slab);
-    ir_end(b);
-    ir_end(b);
+    ir_if_less(b, t->index, gpu_int(b, t->plan->stages));
+    gpu_apply2(b, GPU_GATE_INIT, gate_of(t, shared, t->index, GATE_FULL), gpu_int(b, 1));
+    gpu_apply2(b, GPU_GATE_INIT, gate_of(t, shared, t->index, GATE_EMPTY),
+               gpu_int(b, knob_of(t->plan, GPU_KNOB_WAVES)));
     ir_end(b);
     gpu_apply0(b, GPU_BARRIER);
 }
 
-/* Refills the stage before this one, which the other warpgroups have had a slab's time to leave. */
-static void refill_previous(const gpu_thread *t, ir_val shared, ir_val slab, ir_val stage,
-                            ir_val parity)
+/* A trip of a loop over the block's slabs. The parity is that of the lap round the ring. */
+typedef struct {
+    ir_val slab, stage, parity;
+} ring_trip;
+
+static ring_trip open_ring(const gpu_thread *t)
+{
+    ir_builder *b = t->b;
+    const ir_val ring = ir_var(b, gpu_int(b, 0)), lap = ir_var(b, gpu_int(b, 0));
+    ring_trip trip = {ir_for(b, t->first_slab, t->end_slab, 1)};
+    trip.stage = ir_get(b, ring);
+    trip.parity = ir_get(b, lap);
+    const ir_val next = stage_after(b, t->plan, trip.stage, 1);
+    const ir_val other = ir_immediate(b, IR_XOR, trip.parity, 1);
+    ir_set(b, lap, ir_choose(b, trip.stage, next, trip.parity, other));
+    ir_set(b, ring, next);
+    return trip;
+}
+
+/* On the first lap, the wait for the opening before a gate's first is over at once. */
+static void produce(const gpu_thread *t, ir_val shared)
+{
+    ir_builder *b = t->b;
+    ir_if_less(b, t->index, gpu_int(b, t->plan->team * knob_of(t->plan, GPU_KNOB_WAVES) + 1));
+    const ring_trip trip = open_ring(t);
+    const ir_val lap_before = ir_immediate(b, IR_XOR, trip.parity, 1);
+    gpu_apply2(b, GPU_GATE_WAIT, gate_of(t, shared, trip.stage, GATE_EMPTY), lap_before);
+    fill_in_bulk(t, shared, trip.stage, trip.slab);
+    ir_end(b);
+    ir_end(b);
+}
+
+static void consume(gpu_thread *t, ir_val shared)
 {
     ir_builder *b = t->b;
     const gpu_plan *p = t->plan;
-    const ir_val next = ir_immediate(b, IR_ADD, slab, p->stages - 1);
-    ir_if_less(b, t->index, gpu_int(b, 1));
-    ir_if_less(b, t->first_slab, slab);
-    ir_if_less(b, next, t->end_slab);
-    const ir_val previous = stage_after(b, p, stage, p->stages - 1);
-    const ir_val its_parity =
-        ir_choose(b, previous, stage, parity, ir_immediate(b, IR_XOR, parity, 1));
-    gpu_apply2(b, GPU_GATE_WAIT, gate_of(t, shared, previous, GATE_EMPTY), its_parity);
-    fill_in_bulk(t, shared, previous, next);
+    const ring_trip trip = open_ring(t);
+    const ir_val stage = stage_at(t, shared, trip.stage);
+    gpu_apply2(b, GPU_GATE_WAIT, gate_of(t, shared, trip.stage, GATE_FULL), trip.parity);
+    chunk_decoder rows[MAX_THREAD_ROWS];
+    decode_staged(t, stage, gpu_int(b, 0), rows);
+    for (int tile = 0, sums = p->sums / p->row_tiles; tile < p->row_tiles; tile++) {
+        ir_val weights[WARPGROUP_WORDS];
+        for (int step = 0; step < WARPGROUP_STEPS; step++)
+            weight_fragment(p, rows, tile, step,
+                            weights + (ptrdiff_t)step * p->unit->weights.words);
+        gpu_warpgroup(b, p->bfloat ? GPU_WARPGROUP_BF16 : GPU_WARPGROUP_F16,
+                      t->sums + (ptrdiff_t)tile * sums, sums, weights, stage);
+    }
+    ir_if_less(b, t->lane, gpu_int(b, 1));
+    gpu_apply1(b, GPU_GATE_ARRIVE, gate_of(t, shared, trip.stage, GATE_EMPTY));
     ir_end(b);
     ir_end(b);
-    ir_end(b);
+    gpu_store_sums(t);
 }
 
-static void multiply_as_warpgroup(gpu_thread *t, ir_val stage)
-{
-    const gpu_plan *p = t->plan;
-    const ir_val chunk = thread_chunk(t, gpu_int(t->b, 0));
-    chunk_words rows[MAX_THREAD_ROWS];
-    chunk_decoder decoders[MAX_THREAD_ROWS];
-    ir_val weights[WARPGROUP_WORDS];
-    load_staged(t, stage, chunk, rows);
-    for (int i = 0; i < p->thread_rows; i++)
-        decoder_start(&decoders[i], t->b, p, &rows[i], chunk);
-    for (int step = 0; step < WARPGROUP_STEPS; step++)
-        weight_fragment(p, decoders, 0, step, weights + (ptrdiff_t)step * p->unit->weights.words);
-    gpu_warpgroup(t->b, p->bfloat ? GPU_WARPGROUP_BF16 : GPU_WARPGROUP_F16, t->sums, p->sums,
-                  weights, stage);
-}
-
-/* No barrier holds the warpgroups together, so one decodes while another multiplies. */
+/* One thread of a further wave fills the stages. No barrier holds the warpgroups together, so one
+ * decodes while another multiplies. */
 void build_gpu_warpgroup(gpu_thread *t)
 {
     ir_builder *b = t->b;
     const ir_val shared = ir_stack(b, t->plan->shared_bytes);
+    set_up_gates(t, shared);
     gpu_apply0(b, GPU_ADMIT_NEXT);
     gpu_apply0(b, GPU_AWAIT_INPUTS);
-    start_ring(t, shared);
-    const ir_val ring = ir_var(b, gpu_int(b, 0)), lap = ir_var(b, gpu_int(b, 0));
-    const ir_val slab = ir_for(b, t->first_slab, t->end_slab, 1);
-    const ir_val stage = ir_get(b, ring), parity = ir_get(b, lap);
-    gpu_apply2(b, GPU_GATE_WAIT, gate_of(t, shared, stage, GATE_FULL), parity);
-    multiply_as_warpgroup(t, stage_at(t, shared, stage));
-    ir_if_less(b, t->lane, gpu_int(b, 1));
-    gpu_apply1(b, GPU_GATE_ARRIVE, gate_of(t, shared, stage, GATE_EMPTY));
+    ir_if_less(b, t->team, gpu_int(b, knob_of(t->plan, GPU_KNOB_WAVES)));
+    if (t->plan->lends_registers)
+        gpu_apply1(b, GPU_CLAIM_REGISTERS, gpu_int(b, CLAIMED_REGISTERS));
+    consume(t, shared);
+    ir_else(b);
+    if (t->plan->lends_registers)
+        gpu_apply1(b, GPU_YIELD_REGISTERS, gpu_int(b, KEPT_REGISTERS));
+    produce(t, shared);
     ir_end(b);
-    refill_previous(t, shared, slab, stage, parity);
-    const ir_val next = stage_after(b, t->plan, stage, 1);
-    ir_set(b, lap, ir_choose(b, stage, next, parity, ir_immediate(b, IR_XOR, parity, 1)));
-    ir_set(b, ring, next);
-    ir_end(b);
-    gpu_store_sums(t);
 }

@@ -85,6 +85,7 @@ static u32 permute(uint64_t bytes, u32 picks)
 #define BLOCK_Y(r) r = shim->block[1]
 #define BLOCK_Z(r) r = shim->block[2]
 #define BARRIER() shim->barrier()
+#define UNIFORM(r, x) r = x
 #define TO_FLOAT(r, x) r = (f32)x
 #define FROM_F16(r, x) r = widen_F16(x)
 #define ROUND(r, x) r = (i32)__builtin_lrintf(x)
@@ -108,3 +109,5 @@ static u32 permute(uint64_t bytes, u32 picks)
 #define GATE_EXPECT(x, y) shim->gate_arrive(x, y)
 #define GATE_WAIT(x, y) shim->gate_wait(x, y)
 #define BULK_COPY(x, y, z, w) shim->copy(x, y, z, w)
+#define YIELD_REGISTERS(x)
+#define CLAIM_REGISTERS(x)

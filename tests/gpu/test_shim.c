@@ -279,7 +279,7 @@ static void the_shim_shows_missing_waits(void **state)
     static const char *const cases[][2] = {
         {"    BARRIER();", "skeleton=tile copy=registers rows=64 waves=2"},
         {"    COPY_WAIT(", "skeleton=tile copy=async rows=64 waves=2"},
-        {"            GATE_WAIT(", "skeleton=warpgroup rows=128"},
+        {"                GATE_WAIT(", "skeleton=warpgroup rows=128 stages=3"},
     };
     const test_matrix m = matrix_make(layout_named("bf16")->traits.format, 128, 1024);
     guarded_buffer panels = pack(layout_named("bf16"), &m);
