@@ -146,7 +146,13 @@ static void print_call(printer *p, const ir_node *node)
 
 static void print_signature(printer *p, const ir_node *node)
 {
-    fprintf(p->out, "\n%sKERNEL(%" PRId64 ")\nvoid %s(", p->attribute, node->imm, node->name);
+    /* Registers can change hands only in a kernel that has a processor to itself. */
+    bool alone = false;
+    const ir_node *const end = p->module->nodes + p->module->count;
+    for (const ir_node *next = node + 1; next < end && next->op != IR_FUNCTION; next++)
+        alone |= next->op == IR_GPU && next->gpu == GPU_CLAIM_REGISTERS;
+    fprintf(p->out, "\n%sKERNEL(%" PRId64 ", %d)\nvoid %s(", p->attribute, node->imm, alone,
+            node->name);
     for (int i = 0; i < GPU_BUFFERS; i++)
         fprintf(p->out, "GLOBAL u8 *buffer%d, ", i);
     fputs("arguments given)\n{", p->out);

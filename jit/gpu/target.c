@@ -21,7 +21,7 @@ const char *gpu_prelude(gpu_dialect dialect)
     static const char *const preludes[GPU_DIALECTS] = {
         [GPU_CUDA] = NARROW_TYPES ONE_ADDRESS_SPACE
         "typedef long long i64;\ntypedef uint2 u32x2;\ntypedef uint4 u32x4;\n"
-        "#define KERNEL(threads) extern \"C\" __global__ __launch_bounds__(threads, 1)\n"
+        "#define KERNEL(threads, alone) extern \"C\" __global__ __launch_bounds__(threads, alone)\n"
         "#define SHARED(bytes) extern __shared__ __align__(128) u8 shared[]\n"
         "#define DATA __device__ const __align__(16)\n"
         "#define AS_FLOAT(x) __uint_as_float(x)\n#define AS_BITS(x) __float_as_uint(x)\n"
@@ -34,7 +34,7 @@ const char *gpu_prelude(gpu_dialect dialect)
         "typedef VECTOR(_Float16, 16) f16x16;\ntypedef VECTOR(i16, 4) bf16x4;\n"
         "typedef VECTOR(i16, 8) bf16x8;\ntypedef VECTOR(i16, 16) bf16x16;\n"
         "typedef VECTOR(f32, 4) f32x4;\ntypedef VECTOR(f32, 8) f32x8;\n"
-        "#define KERNEL(threads) extern \"C\" __attribute__((global, "
+        "#define KERNEL(threads, alone) extern \"C\" __attribute__((global, "
         "amdgpu_flat_work_group_size(threads, threads)))\n"
         "#define SHARED(bytes) __attribute__((shared, aligned(16))) u8 shared[bytes]\n"
         "#define DATA __attribute__((device, aligned(16))) const\n"
@@ -43,7 +43,8 @@ const char *gpu_prelude(gpu_dialect dialect)
         [GPU_OPENCL] = NARROW_TYPES
         "#define GLOBAL __global\n#define LOCAL __local\n#define CONSTANT __constant\n"
         "typedef long i64;\ntypedef uint2 u32x2;\ntypedef uint4 u32x4;\n"
-        "#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))\n"
+        "#define KERNEL(threads, alone) __kernel __attribute__((reqd_work_group_size(threads, 1, "
+        "1)))\n"
         "#define SHARED(bytes) __local u8 shared[bytes] __attribute__((aligned(16)))\n"
         "#define DATA __constant __attribute__((aligned(16)))\n"
         "#define AS_FLOAT(x) as_float(x)\n#define AS_BITS(x) as_uint(x)\n",

@@ -18,7 +18,7 @@ static const knob_row knob_rows[GPU_KNOB_COUNT] = {
                           {0},
                           {1, 8, 16, 32, 64, 128, END},
                           {1, 8, 16, 32, 64, 128, 256, END}}},
-    [GPU_KNOB_WAVES] = {"waves", {0}, {{2, 4, 8, 16, END}}},
+    [GPU_KNOB_WAVES] = {"waves", {0}, {{2, 4, 8, 16, 32, END}}},
     [GPU_KNOB_TOKEN_WAVES] = {"token_waves", {0}, {{1, 2, 4, 8, END}}},
     [GPU_KNOB_COPY] = {"copy", {"registers", "async"}, {{0, 1, END}}},
     [GPU_KNOB_STAGES] = {"stages", {0}, {{1, 2, 3, 4, 6, END}}},
@@ -65,21 +65,32 @@ static int copy_rounds(const gpu_plan *p)
                  ceil_div(p->tokens * p->token_bytes / 16, p->threads));
 }
 
+/* Registers that hold decoded weights and the activations that they meet. */
+static int operand_registers(const gpu_plan *p)
+{
+    const int scales = 2 * p->thread_rows * CHUNK / p->layout->group;
+    if (knob_of(p, GPU_KNOB_SKELETON) == SKELETON_WARPGROUP)
+        return WARPGROUP_WORDS;
+    if (p->activations == GPU_HALF)
+        return scales + p->row_tiles * p->unit->weights.words + 2 * p->unit->activations.words;
+    if (p->activations == GPU_FLOAT32)
+        return scales + STEP * (p->thread_rows + 2 * p->token_tiles);
+    return scales + STEPS * (p->tokens > 1 ? p->thread_rows + 1 : 1);
+}
+
 /* A low guess at a thread's registers. It rules out what would surely spill, so that no time goes
  * into compiling that. */
 static int least_registers(const gpu_plan *p)
 {
-    const int skeleton = knob_of(p, GPU_KNOB_SKELETON);
+    enum { ADDRESSES = 12 };
     const int words = p->thread_rows * chunk_word_count(p->layout);
-    const int fragments = p->row_tiles * p->unit->weights.words + 2 * p->unit->activations.words;
-    const int decoded = 2 * p->thread_rows + (skeleton == SKELETON_WARPGROUP ? WARPGROUP_WORDS
-                                              : p->activations == GPU_HALF   ? fragments
-                                              : p->tokens > 1 ? STEPS * p->thread_rows
-                                                              : 0);
-    const int ahead = skeleton == SKELETON_STREAM               ? words
-                      : knob_of(p, GPU_KNOB_COPY) == COPY_ASYNC ? 0
-                                                                : 4 * copy_rounds(p);
-    return p->sums + (skeleton == SKELETON_WARPGROUP ? 0 : words) + decoded + ahead + 12;
+    const int always = ADDRESSES + p->sums + operand_registers(p);
+    switch (knob_of(p, GPU_KNOB_SKELETON)) {
+    case SKELETON_STREAM: return always + 2 * words;
+    case SKELETON_WARPGROUP: return always + words / 2;
+    default:
+        return always + words + (knob_of(p, GPU_KNOB_COPY) == COPY_ASYNC ? 0 : 4 * copy_rounds(p));
+    }
 }
 
 /* A processor's 65,536 registers are in four banks, each for a quarter of the waves. */
@@ -138,16 +149,20 @@ static const struct {
     {5, 5, {{TILE, HALF, 128, 128, 8, 2, 0, 2, 0, 1}}},
     {4, 5, {{TILE, HALF, 128, 64, 4, 1, 0, 2, 0, 1}}},
     {4, 5, {{TILE, HALF, 128, 64, 8, 1, 0, 1, 0, 1}}},
-    {4, 5, {{TILE, HALF, 128, 32, 16, 1, 0, 1, 0, 1}}},
-    {4, 5, {{TILE, HALF, 64, 32, 16, 2, 0, 1, 0, 1}}},
+
+    {4, 5, {{TILE, HALF, 128, 32, 32, 2, 0, 1, 0, 1}}},
+    {4, 5, {{TILE, HALF, 64, 32, 32, 4, 0, 1, 0, 1}}},
     {2, 5, {{TILE, HALF, 64, 16, 4, 1, 0, 2, 0, 4}}},
-    {2, 5, {{TILE, HALF, 64, 16, 8, 1, 0, 2, 0, 4}}},
+    {2, 5, {{TILE, HALF, 64, 16, 16, 2, 0, 1, 0, 4}}},
+    {2, 5, {{TILE, HALF, 32, 16, 8, 2, 0, 1, 0, 4}}},
     {4, 5, {{TILE, GPU_INT8, 128, 64, 8, 8, 0, 1, 0, 1}}},
     {4, 5, {{TILE, DOTS, 64, 32, 8, 8, 0, 1, 0, 1}}},
     {4, 5, {{TILE, DOTS, 32, 32, 8, 8, 0, 1, 0, 1}}},
     {2, 5, {{STREAM, DOTS, 16, 8, 8, 1, 0, 1, 0, 1}}},
     {2, 5, {{STREAM, DOTS, 8, 8, 4, 1, 0, 1, 0, 1}}},
-    {1, 3, {{STREAM, DOTS, 8, 4, 8, 1, 0, 1, 0, 1}}},
+    {2, 5, {{TILE, DOTS, 32, 16, 8, 8, 0, 1, 0, 4}}},
+    {1, 3, {{STREAM, DOTS, 8, 4, 4, 1, 0, 1, 0, 1}}},
+    {1, 3, {{STREAM, DOTS, 8, 2, 4, 1, 0, 1, 0, 1}}},
 };
 
 /* Up to `most` of the problem's candidates, with registers to spare. Returns their count. */
@@ -163,7 +178,7 @@ static int find_candidates(const gpu_problem *problem, bool async, knob_set *fou
             (knobs.value[GPU_KNOB_COPY] == COPY_ASYNC && !async) || !gpu_knobs_fit(problem, &knobs))
             continue;
         const gpu_plan p = gpu_make_plan(problem->layout, problem->target, &knobs);
-        if (5 * least_registers(&p) <= 4 * register_limit(&p))
+        if (p.lends_registers || 5 * least_registers(&p) <= 4 * register_limit(&p))
             found[count++] = knobs;
     }
     return count;

@@ -4,7 +4,7 @@ shim = static_library('shim', 'shim.c', 'shim_matrix.c', include_directories: ro
                       override_options: ['b_sanitize=none', 'optimization=2'])
 gpu_cases = static_library('gpu-cases', 'cases.c', dependencies: support_dep)
 
-foreach name : ['shim']
+foreach name : ['shim', 'compile']
   test('gpu-' + name,
        executable('test-gpu-' + name, 'test_' + name + '.c', link_with: [gpu_cases, shim],
                   dependencies: support_dep),

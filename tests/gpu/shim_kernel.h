@@ -74,7 +74,7 @@ static u32 permute(uint64_t bytes, u32 picks)
 #define GLOBAL
 #define LOCAL
 #define CONSTANT
-#define KERNEL(threads)
+#define KERNEL(threads, alone)
 #define SHARED(bytes) u8 *shared = shim->shared(bytes)
 #define DATA static const _Alignas(16)
 #define AS_FLOAT(x) (word){x}.real

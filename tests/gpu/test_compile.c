@@ -1,0 +1,256 @@
+/* The printed kernels, put through the vendors' compilers and disassemblers. scripts/gpu-tools
+ * installs those. */
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "runtime/gpu/compile.h"
+#include "tests/gpu/cases.h"
+
+enum { SKIPPED = 77 };
+
+/* What each target's disassembly shows for a load of 16 bytes, a dot product and a matrix unit. */
+typedef struct {
+    const char *target, *wide_load, *dot, *matrix;
+} mnemonics;
+
+static mnemonics targets[] = {
+    {"sm_80", ".128", "IDP.4A", "HMMA.16816"},
+    {"sm_90a", ".128", "IDP.4A", "HMMA.16816"},
+    {"sm_120", ".128", "IDP.4A", "HMMA.16816"},
+    {"gfx90a", "global_load_dwordx4", "v_dot4", "v_mfma_f32_16x16x16"},
+    {"gfx942", "global_load_dwordx4", "v_dot4", "v_mfma_f32_16x16x16"},
+    {"gfx1030", "global_load_dwordx4", "v_dot4"},
+    {"gfx1100", "global_load_b128", "v_dot4_i32_iu8", "v_wmma_f32_16x16x16"},
+    {"gfx1201", "global_load_b128", "v_dot4_i32_iu8", "v_wmma_f32_16x16x16"},
+    {"dg2", "with xyzw", "dp4a", "dpas.8x8"},
+};
+
+static bool anything_skipped;
+
+static void skip_for(const char *reason)
+{
+    print_message("skipped: %s\n", reason);
+    anything_skipped = true;
+    skip();
+}
+
+static kernel_binary compile(char *source, const gpu_target *target, const char *name,
+                             gpu_report *report)
+{
+    kernel_binary binary;
+    const bsk_status status = gpu_compile(target, target->name, source, &binary, report);
+    free(source);
+    if (status == BSK_UNSUPPORTED)
+        skip_for(bsk_last_error());
+    EXPECT(!status, "%s: %s", name, bsk_last_error());
+    return binary;
+}
+
+/* For the caller to free. */
+static char *disassemble(const gpu_target *target, const kernel_binary *binary)
+{
+    static char *const commands[GPU_DIALECTS] = {
+        [GPU_CUDA] = "cd \"$0\" && \"${BESPOKE_NVDISASM:-nvdisasm}\" -c binary >text",
+        [GPU_HIP] = "cd \"$0\" && llvm-objdump-19 -d binary >text",
+        [GPU_OPENCL] = "cd \"$0\" && ocloc disasm -q -file binary -device dg2 -dump parts >log && "
+                       "cat parts/*.asm >text",
+    };
+    test_path folder = new_folder();
+    FILE *file = fopen(path_in(&folder, "binary").text, "wb");
+    assert_true(file && fwrite(binary->bytes, binary->size, 1, file) == 1 && fclose(file) == 0);
+    char *arguments[] = {"sh", "-c", commands[target->dialect], folder.text, NULL};
+    pid_t child;
+    int status = 0;
+    assert_int_equal(posix_spawnp(&child, "sh", NULL, NULL, arguments, environ), 0);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    if (WEXITSTATUS(status) == 127)
+        skip_for("the disassembler is not installed");
+    assert_int_equal(status, 0);
+    return read_file(path_in(&folder, "text").text, NULL);
+}
+
+static void expect_instruction(const gpu_case *c, const char *text, bool wanted, const char *name)
+{
+    EXPECT(!wanted || strstr(text, name), "%s has no %s", c->name, name);
+}
+
+static void expect_instructions(const gpu_case *c, const mnemonics *names, const char *text)
+{
+    const gpu_plan plan = gpu_make_plan(c->problem.layout, c->problem.target, &c->knobs);
+    const int skeleton = c->knobs.value[GPU_KNOB_SKELETON];
+    const bool grouped = skeleton == SKELETON_WARPGROUP;
+    const bool async = c->knobs.value[GPU_KNOB_COPY] == COPY_ASYNC;
+    expect_instruction(c, text, plan.layout->own_bytes >= 16, names->wide_load);
+    expect_instruction(c, text, plan.activations == GPU_INT8, names->dot);
+    expect_instruction(c, text, plan.activations == GPU_HALF, grouped ? "HGMMA" : names->matrix);
+    expect_instruction(c, text, async, grouped ? "UBLKCP" : "LDGSTS");
+    expect_instruction(c, text, plan.lends_registers, "USETMAXREG");
+}
+
+/* Any knobs that fit must compile. Those that the library itself picks must not spill either. */
+static void expect_compiles(const gpu_case *c, const mnemonics *names, bool picked)
+{
+    const gpu_target *target = c->problem.target;
+    gpu_report report;
+    const kernel_binary binary = compile(matmul_source(c), target, c->name, &report);
+    EXPECT(!picked || !report.spill_bytes, "%s spills %d bytes", c->name, report.spill_bytes);
+    /* With fewer at the start, the claim would never be met. */
+    if (gpu_make_plan(c->problem.layout, target, &c->knobs).lends_registers)
+        assert_int_equal(report.registers, 168);
+    if (picked) {
+        char *text = disassemble(target, &binary);
+        expect_instructions(c, names, text);
+        free(text);
+    }
+    free(binary.bytes);
+}
+
+static const gpu_layout *random_layout(void)
+{
+    return case_layout(random_between(0, layout_count() - 1));
+}
+
+static void expect_default(const gpu_layout *layout, const mnemonics *names, int bucket)
+{
+    const gpu_problem problem = {layout, gpu_target_find(names->target), bucket};
+    const gpu_case c = case_make(&problem, gpu_default_knobs(&problem));
+    expect_compiles(&c, names, true);
+}
+
+static void expect_drawn(const gpu_layout *layout, const mnemonics *names)
+{
+    int count = 0;
+    while (families[count])
+        count++;
+    gpu_case c;
+    while (!random_case(layout, gpu_target_find(names->target),
+                        families[random_between(0, count - 1)], &c))
+        ;
+    expect_compiles(&c, names, false);
+}
+
+/* The full run deals the formats out to the targets, each to one for few tokens and one for many.
+ */
+static void target_compiles(void **state)
+{
+    const mnemonics *names = *state;
+    const gpu_target *target = gpu_target_find(names->target);
+    gpu_report report;
+    free(compile(packer_source(random_layout(), target), target, "a packer", &report).bytes);
+    expect_default(layout_named("q4_K"), names, 0);
+    expect_default(layout_named("q4_K"), names, GPU_BUCKET_COUNT - 1);
+    expect_drawn(random_layout(), names);
+    static int deal = -1;
+    if (deal < 0)
+        deal = random_between(0, COUNT(targets) - 1);
+    for (int i = 0; case_layout(i) && full_run(); i++) {
+        const int turn = (i + deal + (int)(names - targets)) % COUNT(targets);
+        if (turn == 0 || turn == 4)
+            expect_default(case_layout(i), names, (turn ? 3 : 0) + random_between(0, 2));
+        if (turn == 7)
+            expect_drawn(case_layout(i), names);
+    }
+}
+
+static void expected_candidates_copy_asynchronously(void **state)
+{
+    for (const mnemonics *names = targets; names < targets + 2; names++) {
+        const gpu_problem problem = {layout_named("q4_K"), gpu_target_find(names->target),
+                                     GPU_BUCKET_COUNT - 1};
+        const gpu_case c = case_make(&problem, gpu_expected_knobs(&problem));
+        assert_int_equal(c.knobs.value[GPU_KNOB_COPY], COPY_ASYNC);
+        assert_int_equal(c.knobs.value[GPU_KNOB_SKELETON],
+                         problem.target->warpgroup ? SKELETON_WARPGROUP : SKELETON_TILE);
+        expect_compiles(&c, names, true);
+    }
+}
+
+static void expect_offered(const gpu_problem *problem, knob_set knobs)
+{
+    const gpu_case c = case_make(problem, knobs);
+    EXPECT(gpu_knobs_fit(problem, &knobs), "%s does not fit", c.name);
+    for (int knob = 0; knob < GPU_KNOB_COUNT; knob++) {
+        const int *listed = knob_listed(&gpu_knob_table, knob, problem->bucket);
+        while (*listed != KNOB_END && *listed != knobs.value[knob])
+            listed++;
+        EXPECT(*listed != KNOB_END, "%s is outside bucket %d", c.name, problem->bucket);
+    }
+}
+
+static void expect_sound_picks(const gpu_problem *problem)
+{
+    const knob_set chosen = gpu_default_knobs(problem), simplest = gpu_simplest_knobs(problem);
+    knob_set seeds[GPU_SEED_COUNT];
+    for (int i = gpu_seed_knobs(problem, seeds) - 1; i >= 0; i--)
+        expect_offered(problem, seeds[i]);
+    expect_offered(problem, gpu_expected_knobs(problem));
+    expect_offered(problem, simplest);
+    expect_offered(problem, chosen);
+    assert_int_equal(chosen.value[GPU_KNOB_COPY], COPY_REGISTERS);
+    EXPECT(!knobs_equal(&chosen, &simplest), "bucket %d has only %s", problem->bucket,
+           case_make(problem, chosen).name);
+    if (problem->float_activations)
+        assert_int_equal(chosen.value[GPU_KNOB_ACTIVATIONS], GPU_FLOAT32);
+}
+
+static void every_problem_has_sound_picks(void **state)
+{
+    for (const gpu_target *const *target = gpu_targets; *target; target++)
+        for (int i = 0; case_layout(i); i++)
+            for (int bucket = 0; bucket < 2 * GPU_BUCKET_COUNT; bucket++)
+                expect_sound_picks(&(gpu_problem){case_layout(i), *target, bucket / 2, bucket % 2});
+}
+
+static void packed_formats_stay_compact(void **state)
+{
+    for (const format_source *source = builtin_formats; source->name; source++) {
+        const gpu_layout *layout = layout_named(source->name);
+        const int64_t file = PANEL_ROWS * format_row_bytes(layout->traits.format, 1024);
+        const double growth = (double)gpu_packed_bytes(layout, PANEL_ROWS, 1024) / (double)file;
+        EXPECT(growth <= (layout->traits.code->ternary ? 1.26 : 1.05), "%s grows to %g",
+               source->name, growth);
+    }
+}
+
+static void chips_take_the_nearest_table(void **state)
+{
+    static const char *const tables[][2] = {
+        {"sm_86", "sm_80"},
+        {"sm_89", "sm_80"},
+        {"SM_90", "sm_90a"},
+        {"sm_100a", "sm_120"},
+        {"gfx950", "gfx942"},
+        {"gfx90a:sramecc+:xnack-", "gfx90a"},
+        {"gfx1032", "gfx1030"},
+        {"gfx1151", "gfx1100"},
+        {"gfx1200", "gfx1201"},
+        {"sm_75"},
+        {"gfx908"},
+        {"gfx1010"},
+        {"sm_"},
+        {"sm_80 -G"},
+        {"avx2"},
+        {""},
+    };
+    for (int i = 0; i < COUNT(tables); i++) {
+        const gpu_target *found = gpu_target_find(tables[i][0]);
+        assert_string_equal(found ? found->name : "none", tables[i][1] ? tables[i][1] : "none");
+    }
+}
+
+int main(void)
+{
+    enum { FIXED = 4 };
+    struct CMUnitTest tests[FIXED + COUNT(targets)] = {
+        cmocka_unit_test(chips_take_the_nearest_table),
+        cmocka_unit_test(packed_formats_stay_compact),
+        cmocka_unit_test(every_problem_has_sound_picks),
+        cmocka_unit_test(expected_candidates_copy_asynchronously),
+    };
+    for (int i = 0; i < COUNT(targets); i++)
+        tests[FIXED + i] =
+            (struct CMUnitTest){targets[i].target, target_compiles, .initial_state = &targets[i]};
+    const int failed = cmocka_run_group_tests(tests, support_start, cases_end);
+    return failed ? 1 : anything_skipped ? SKIPPED : 0;
+}
