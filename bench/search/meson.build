@@ -1,1 +1,3 @@
-replay = executable('replay', 'replay.c', 'space.c', dependencies: core_dep)
+executable('replay', 'replay.c', 'space.c', dependencies: core_dep)
+executable('exhaust', 'exhaust.c', dependencies: core_dep)
+executable('lookup', 'lookup.c', dependencies: core_dep)

@@ -1,0 +1,194 @@
+/* Measures every valid choice of knobs for one matmul, and ranks given choices against the best. */
+#include <err.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/problem.h"
+#include "tuner/tuner.h"
+
+static const char usage[] =
+    "Usage: exhaust compile|measure|rank FORMAT ROWS COLS TOKENS SPACE.csv [KNOBS...]\n"
+    "  compile  only puts every kernel in the cache, which needs no quiet machine\n"
+    "  measure  appends each choice's time over the default's to SPACE.csv, for replay too\n"
+    "  rank     times the fastest of those again, and races the best against each KNOBS\n"
+    "The first two can be stopped, and go on where they were.";
+
+enum { SHORT_LIST = 42, MAX_POINTS = 1 << 20 };
+static const double effort = 1.2e8, careful_effort = 4e8;
+
+typedef struct {
+    knob_set knobs;
+    double ratio;
+} entry;
+
+static bsk_context *context;
+static tuning_problem problem;
+static const knob_table *table;
+static entry *entries;
+static int count;
+
+static void list_entries(knob_set knobs, int knob)
+{
+    int values[MAX_KNOB_VALUES];
+    if (knob == table->count) {
+        if (count == MAX_POINTS)
+            errx(1, "the space has over %d points", MAX_POINTS);
+        entries[count].knobs = knobs;
+        count += space_holds(&problem.space, &knobs);
+        return;
+    }
+    for (int i = 0, size = space_values(&problem.space, knob, values); i < size; i++) {
+        knobs.value[knob] = values[i];
+        list_entries(knobs, knob + 1);
+    }
+}
+
+static double seconds_of(const knob_set *knobs, double work)
+{
+    worker_reply reply;
+    return problem_time(context, &problem, knobs, problem_tokens(&problem), work, WORKER_PATIENCE,
+                        &reply)
+               ? HUGE_VAL
+               : reply.seconds;
+}
+
+static void compile_all(void)
+{
+    for (int i = 0; i < count; i++) {
+        problem_spec spec;
+        const kernel_request request = space_request(&problem.space, &entries[i].knobs, &spec);
+        kernel_entry *kernel;
+        if (kernel_obtain(context, &request, WORKER_PATIENCE, &kernel) || kernel->stored)
+            continue;
+        if (!kernel_adopt(context, kernel))
+            module_unload(&kernel->module);
+    }
+}
+
+/* Returns how many the file has. */
+static int read_ratios(FILE *file)
+{
+    char line[1024];
+    int done = -1;
+    for (rewind(file); done < count && fgets(line, sizeof line, file); done++) {
+        const double ratio = strrchr(line, ',') ? strtod(strrchr(line, ',') + 1, NULL) : 0;
+        if (done >= 0)
+            entries[done].ratio = ratio > 0 ? ratio : HUGE_VAL;
+    }
+    return done;
+}
+
+/* The default is timed before each few, and the median of its latest samples follows the drift.
+ * A choice that might be among the best gets the median of three samples. */
+static void measure_rest(FILE *file, const knob_set *usual)
+{
+    enum { WINDOW = 5, EVERY = 3 };
+    const int done = read_ratios(file);
+    fseek(file, 0, SEEK_END);
+    for (int knob = 0; done < 0 && knob <= table->count; knob++)
+        fprintf(file, knob < table->count ? "%s," : "%s\n",
+                knob < table->count ? table->rows[knob].name : "ratio");
+    double latest[WINDOW], sorted[WINDOW];
+    for (int i = 0; i < WINDOW; i++)
+        latest[i] = seconds_of(usual, effort);
+    for (int i = done > 0 ? done : 0; i < count; i++) {
+        if (i % EVERY == 0)
+            latest[i / EVERY % WINDOW] = seconds_of(usual, effort);
+        const double base = tuner_median(memcpy(sorted, latest, sizeof latest), WINDOW);
+        double samples[3] = {seconds_of(&entries[i].knobs, effort)};
+        const int taken = samples[0] < 1.1 * base ? 3 : 1;
+        for (int more = 1; more < taken; more++)
+            samples[more] = seconds_of(&entries[i].knobs, effort);
+        for (int knob = 0; knob < table->count; knob++)
+            fprintf(file, "%d,", entries[i].knobs.value[knob]);
+        const double ratio = tuner_median(samples, taken) / base;
+        fprintf(file, isfinite(ratio) ? "%.4f\n" : "failed\n", ratio);
+        fflush(file);
+    }
+}
+
+static double sample(void *runners, int runner)
+{
+    return seconds_of(&((const knob_set *)runners)[runner], careful_effort);
+}
+
+static int by_ratio(const void *x, const void *y)
+{
+    const double first = ((const entry *)x)->ratio, second = ((const entry *)y)->ratio;
+    return (first > second) - (first < second);
+}
+
+/* Times the first entries against `base` again, and sorts them. */
+static void refine(entry *first, int size, const knob_set *base, int rounds)
+{
+    for (int at = 0; at < size; at += TUNER_MAX_RUNNERS - 1) {
+        knob_set runners[TUNER_MAX_RUNNERS] = {*base};
+        int taken = 1;
+        for (; taken < TUNER_MAX_RUNNERS && at + taken <= size; taken++)
+            runners[taken] = first[at + taken - 1].knobs;
+        const tuner_outcome outcome =
+            tuner_run_race(&(tuner_race){taken, rounds, rounds, sample, NULL, runners});
+        for (int i = 1; i < taken; i++)
+            first[at + i - 1].ratio = outcome.ratio[i];
+    }
+    qsort(first, (size_t)size, sizeof *first, by_ratio);
+}
+
+/* The last race is a new one, so that the best does not profit from the luck that picked it. */
+static void rank(FILE *file, const knob_set *usual, char **texts, int text_count)
+{
+    if (read_ratios(file) < count)
+        errx(1, "the file is not finished: run 'exhaust measure'");
+    qsort(entries, (size_t)count, sizeof *entries, by_ratio);
+    refine(entries, count < SHORT_LIST ? count : SHORT_LIST, usual, 7);
+    refine(entries, count < TUNER_MAX_RUNNERS ? count : TUNER_MAX_RUNNERS - 1, usual,
+           TUNER_MAX_ROUNDS);
+    const knob_set best = entries[0].knobs;
+    char text[KNOBS_TEXT];
+    knobs_print(table, &best, text);
+    printf("The best takes %.3f of the default's time: %s\n", entries[0].ratio, text);
+    for (int i = 0; i < text_count; i++) {
+        entries[i].knobs = *usual;
+        if (!knobs_parse(table, texts[i], &entries[i].knobs) ||
+            !space_holds(&problem.space, &entries[i].knobs))
+            errx(2, "'%s' is not in the space", texts[i]);
+    }
+    refine(entries, text_count, &best, TUNER_MAX_ROUNDS);
+    for (int i = 0; i < text_count; i++) {
+        knobs_print(table, &entries[i].knobs, text);
+        printf("%.3f of the best's time: %s\n", entries[i].ratio, text);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    enum { FIRST_KNOBS = 7 };
+    if (argc < FIRST_KNOBS)
+        errx(2, "arguments are missing\n%s", usage);
+    const bsk_shape shape = {argv[2], strtoll(argv[3], NULL, 10), strtoll(argv[4], NULL, 10)};
+    shape_entry *found;
+    if (bsk_context_create(NULL, &context) || find_shape(context, &shape, &found))
+        errx(1, "%s", bsk_last_error());
+    problem = problem_look_up(context, found, shape_bucket(found, strtoll(argv[5], NULL, 10)), 1);
+    table = found->key.operation->knobs;
+    FILE *file = fopen(argv[6], "a+");
+    if (!file || !(entries = calloc(MAX_POINTS, sizeof *entries)))
+        err(1, "%s", argv[6]);
+    list_entries((knob_set){0}, 0);
+    fprintf(stderr, "%d choices\n", count);
+    const knob_set usual = found->key.operation->default_knobs(&problem.space);
+    if (strcmp(argv[1], "compile") == 0)
+        compile_all();
+    else if (strcmp(argv[1], "measure") == 0)
+        measure_rest(file, &usual);
+    else if (strcmp(argv[1], "rank") == 0)
+        rank(file, &usual, argv + FIRST_KNOBS, argc - FIRST_KNOBS);
+    else
+        errx(2, "no such step\n%s", usage);
+    fclose(file);
+    worker_stop(&context->worker);
+    bsk_context_destroy(context);
+    return 0;
+}
