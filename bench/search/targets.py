@@ -16,8 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-PROBLEM = ("q4_K", "2048", "2048", "4")  # format, rows, columns and tokens for `space`
-NEIGHBOUR = ("q4_K", "8192", "2048", "4")
+PROBLEM = ("q4_0", "2048", "2048", "4")  # format, rows, columns and tokens for `space`
+NEIGHBOUR = ("q4_0", "8192", "2048", "4")
 
 
 class Machine:
