@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jit/primitives.h"
+#include "jit/forms.h"
 
 /* Templates have already unrolled and scheduled their code, so GCC is left with instruction
  * selection and register allocation. The passes that are off reorder long sums and make them spill.
@@ -224,55 +224,6 @@ static void define(lowering *l, const ir_node *node)
     gcc_jit_block_add_assignment(l->block, NULL, *local_of(l, node), value);
 }
 
-/* The scalar, if `value` is one that is not constant in each of its 32-bit lanes. */
-static ir_val repeated_scalar(const ir_builder *module, ir_val value)
-{
-    const ir_node *node = &module->nodes[value.id];
-    if (node->op == IR_BITCAST)
-        return repeated_scalar(module, node->arg[0]);
-    if (node->op != IR_VECTOR || ir_size(ir_scalar(node->type.kind)) != 4)
-        return (ir_val){0};
-    const ir_val *lanes = &module->lists[node->imm];
-    for (int i = 1; i < node->type.lanes; i++)
-        if (lanes[i].id != lanes[0].id)
-            return (ir_val){0};
-    return module->nodes[lanes[0].id].op == IR_CONST ? (ir_val){0} : lanes[0];
-}
-
-/* Returns the form that suits the inputs, and arranges them for it. */
-static const char *choose_form(const ir_builder *module, const spelling *spelled, ir_val *inputs)
-{
-    if (!spelled->by_element)
-        return spelled->text;
-    ir_val *factors = inputs + (spelled->input[0][0] == '0');
-    for (int i = 1; i >= 0; i--) {
-        const ir_val scalar = repeated_scalar(module, factors[i]);
-        if (scalar.id) {
-            factors[0] = factors[1 - i];
-            factors[1] = scalar;
-            return spelled->by_element;
-        }
-    }
-    return spelled->text;
-}
-
-/* The broadcast that only `user` reads, through `value`, if nothing can have changed its memory. */
-static const ir_node *lone_broadcast(const lowering *l, const ir_node *user, ir_val value)
-{
-    const ir_node *node = &l->module->nodes[value.id];
-    if (l->uses[value.id] != 1)
-        return NULL;
-    if (node->op == IR_BITCAST)
-        return lone_broadcast(l, user, node->arg[0]);
-    if (node->op != IR_PRIMITIVE || node->primitive != PRIM_BROADCAST)
-        return NULL;
-    for (const ir_node *between = node; between < user; between++)
-        if (between->op == IR_STORE || between->op > IR_PRIMITIVE ||
-            (between->op == IR_PRIMITIVE && primitives[between->primitive].memory == MEMORY_WRITE))
-            return NULL;
-    return node;
-}
-
 /* GCC offers the addressing modes of the operand's size. A hint has those of 8 bytes. */
 static gcc_jit_lvalue *memory_operand(lowering *l, const ir_node *node)
 {
@@ -286,38 +237,36 @@ static void assembly(lowering *l, const ir_node *node)
 {
     const primitive_info *info = &primitives[node->primitive];
     const spelling *spelled = target_spelling(l->module->target, node->primitive);
-    const int count = info->inputs + (spelled->lanes != NULL);
+    const assembly_form form = choose_form(l->module, l->uses, node);
     char output[8], temporary[8];
     snprintf(output, sizeof output, "=%s", l->module->target->register_class);
     snprintf(temporary, sizeof temporary, "=&%s", l->module->target->register_class);
-    ir_val values[3] = {node->arg[1], node->arg[2], node->arg[3]};
-    const ir_node *folded =
-        spelled->from_memory ? lone_broadcast(l, node, values[count - 1]) : NULL;
-    const char *text = folded ? spelled->from_memory : choose_form(l->module, spelled, values);
 
     /* libgccjit replays objects in the order of their making: operands precede the statement. */
     gcc_jit_lvalue *result = *local_of(l, node) = new_local(l, type_of(l, node->type));
     gcc_jit_lvalue *spares[2] = {0}, *memory = NULL;
     for (int i = 0; i < spelled->temporaries; i++)
         spares[i] = new_local(l, type_of(l, node->type));
-    gcc_jit_rvalue *inputs[3] = {0}, *table = NULL;
+    gcc_jit_rvalue *inputs[4] = {0}, *table = NULL;
     if (info->memory == MEMORY_TABLE)
         table = advanced(l, value_of(l, node->arg[0]), constant(l, ir_scalar(IR_I64), node->imm));
     else if (info->memory != MEMORY_NONE)
         memory = memory_operand(l, node);
-    for (int i = 0; i < count; i++)
-        inputs[i] = folded && i == count - 1 ? gcc_jit_lvalue_as_rvalue(memory_operand(l, folded))
-                                             : value_of(l, values[i]);
+    for (int i = 0; i < form.count; i++)
+        inputs[i] = form.inputs[i].id ? value_of(l, form.inputs[i])
+                                      : constant(l, ir_scalar(IR_I64), form.lane);
+    if (form.folded)
+        inputs[form.count - 1] = gcc_jit_lvalue_as_rvalue(memory_operand(l, form.folded));
 
-    gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, text);
+    gcc_jit_extended_asm *statement = gcc_jit_block_add_extended_asm(l->block, NULL, form.text);
     gcc_jit_extended_asm_set_inline_flag(statement, 1);
     if (info->memory == MEMORY_WRITE)
         gcc_jit_extended_asm_add_output_operand(statement, NULL, "=m", memory);
     else if (info->memory == MEMORY_HINT)
         gcc_jit_extended_asm_set_volatile_flag(statement, 1);
     else
-        gcc_jit_extended_asm_add_output_operand(statement, NULL,
-                                                spelled->early ? temporary : output, result);
+        gcc_jit_extended_asm_add_output_operand(statement, NULL, form.early ? temporary : output,
+                                                result);
     for (int i = 0; i < spelled->temporaries; i++)
         gcc_jit_extended_asm_add_output_operand(statement, NULL, temporary, spares[i]);
     if (spelled->clobber)
@@ -327,7 +276,8 @@ static void assembly(lowering *l, const ir_node *node)
     if (memory && info->memory != MEMORY_WRITE)
         gcc_jit_extended_asm_add_input_operand(statement, NULL, "m",
                                                gcc_jit_lvalue_as_rvalue(memory));
-    for (int i = 0; i < count; i++) gcc_jit_extended_asm_add_input_operand(statement, NULL, folded && i == count - 1 ? "m" : spelled->input[i], inputs[i]);
+    for (int i = 0; i < form.count; i++)
+        gcc_jit_extended_asm_add_input_operand(statement, NULL, form.constraints[i], inputs[i]);
 }
 
 /* The compiler knows nothing of tile registers, so these keep their order. */

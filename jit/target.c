@@ -53,3 +53,9 @@ const spelling *target_spelling(const jit_target *target, primitive which)
         target = target->base;
     return target ? &target->spellings[which] : NULL;
 }
+
+bool target_takes_elements(const jit_target *target)
+{
+    const spelling *fma = target_spelling(target, PRIM_FMA);
+    return fma && fma->by_element;
+}

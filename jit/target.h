@@ -65,8 +65,9 @@ typedef struct {
     bool early;           /* the result is written before the last input is read */
     const char *clobber;  /* a register that is no vector */
     const int32_t *lanes; /* a constant vector, as one more input */
-    /* For a product, when a factor is one 32-bit scalar in every lane: that scalar is then passed
-     * as the second factor. The factors are the inputs that are not tied to the result. */
+    /* For a product of which a factor has one scalar in every lane. The second factor is then a
+     * register that holds the scalar, and one more operand is its lane. The factors are the inputs
+     * that are not tied to the result. */
     const char *by_element;
     /* When the last input is a PRIM_BROADCAST with no other use: its memory is passed instead. */
     const char *from_memory;
@@ -77,11 +78,14 @@ typedef struct jit_target {
     const char *architecture; /* "x86_64" or "aarch64"; NULL for any */
     const char *features;     /* what the CPU must have, as GCC names it, between spaces */
     int vector_bytes;
-    int registers;                 /* vector registers */
-    bool spare_adders;             /* integer adds have ports that dot products cannot use */
-    int tile_rows;                 /* of a tile register; 0 if it has none */
-    const char *register_class;    /* their constraint letter */
-    const char *const *options;    /* for the compiler, up to a NULL */
+    int registers;              /* vector registers */
+    bool spare_adders;          /* integer adds have ports that dot products cannot use */
+    bool integer_fma;           /* multiplies and adds int32 lanes as cheaply as it converts them */
+    bool byte_shifts;           /* shifts lanes of 8 bits */
+    const char *zeroing;        /* clears operand 0 more cheaply than a copy of a zero would */
+    int tile_rows;              /* of a tile register; 0 if it has none */
+    const char *register_class; /* their constraint letter */
+    const char *const *options; /* for the compiler, up to a NULL */
     const struct jit_target *base; /* spells what this one does not; it has the same vectors */
     spelling spellings[SPELLING_COUNT];
 } jit_target;
@@ -98,5 +102,8 @@ extern const jit_target *const target_list[];
 const jit_target *target_find(const char *name);
 /* Whether it is for the architecture that this code was compiled for. */
 bool target_is_native(const jit_target *target);
+/* Whether a product can take one lane of a vector as its factor in every lane. Loading a vector of
+ * factors, for ir_broadcast of each ir_lane, then beats PRIM_BROADCAST. */
+bool target_takes_elements(const jit_target *target);
 /* NULL if the target leaves the primitive to its portable definition. */
 const spelling *target_spelling(const jit_target *target, primitive which);

@@ -3,7 +3,8 @@
 #include <stddef.h>
 
 #define NEON_VECTORS                                                                               \
-    .architecture = "aarch64", .vector_bytes = 16, .registers = 32, .register_class = "w"
+    .architecture = "aarch64", .vector_bytes = 16, .registers = 32, .register_class = "w",         \
+    .integer_fma = true, .byte_shifts = true, .zeroing = "movi %0.2d, 0"
 #define OPTIONS(...) .options = ((const char *const[]){__VA_ARGS__, NULL})
 #define ACROSS_LANES(op) op " %s0, %1.4s\ndup %0.4s, %0.s[0]"
 
@@ -24,7 +25,7 @@ const jit_target target_neon = {
             [PRIM_PREFETCH_FAR] = {"prfm pldl2keep, %0"},
             [PRIM_FMA] = {"fmla %0.4s, %1.4s, %2.4s",
                           {"w", "w", "0"},
-                          .by_element = "fmla %0.4s, %1.4s, %2.s[0]"},
+                          .by_element = "fmla %0.4s, %1.4s, %2.s[%c4]"},
             [PRIM_TO_FLOAT] = {"scvtf %0.4s, %1.4s", {"w"}},
             [PRIM_ROUND] = {"fcvtns %0.4s, %1.4s", {"w"}},
             [PRIM_SQRT] = {"fsqrt %0.4s, %1.4s", {"w"}},
@@ -59,7 +60,7 @@ const jit_target target_neon_dotprod = {
     .base = &target_neon,
     .spellings = {[PRIM_DOT4_I8] = {"sdot %0.4s, %2.16b, %3.16b",
                                     {"0", "w", "w"},
-                                    .by_element = "sdot %0.4s, %2.16b, %3.4b[0]"}},
+                                    .by_element = "sdot %0.4s, %2.16b, %3.4b[%c4]"}},
 };
 
 const jit_target target_neon_i8mm = {
@@ -79,5 +80,5 @@ const jit_target target_neon_bf16 = {
     .base = &target_neon_i8mm,
     .spellings = {[PRIM_DOT2_BF16] = {"bfdot %0.4s, %2.8h, %3.8h",
                                       {"0", "w", "w"},
-                                      .by_element = "bfdot %0.4s, %2.8h, %3.2h[0]"}},
+                                      .by_element = "bfdot %0.4s, %2.8h, %3.2h[%c4]"}},
 };

@@ -38,6 +38,7 @@ typedef struct {
     int bias;       /* value = form + bias */
     bool is_signed; /* the form: int8, or else unsigned */
     int centre;     /* subtracted from the form through each run's starting value */
+    int lowered;    /* a centre that unpacking subtracts instead, for a product of signed bytes */
     int residue;    /* value = form - centre + residue; it joins the offset */
     int run;        /* steps that add up before they are widened or scaled */
 } code_plan;
@@ -53,8 +54,7 @@ typedef struct {
     int columns;         /* in a lane of weights, as they are multiplied */
     bool block_scaled;   /* activations have one scale for a block */
     bool wide;           /* products add up in 32 bits, and not first in 16 */
-    bool integer_scales; /* are applied as 16-bit sums are widened, so that integer sums span a
-                            block */
+    bool integer_scales; /* multiply integer sums, which then span a block */
     int crossed;         /* twos of a chunk's steps: see matmul_wide.c */
     int reach[2];        /* of activations, below and above zero */
     matrix_kind matrix;

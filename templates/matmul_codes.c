@@ -15,9 +15,13 @@ ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
         const int offset = start + part->offset, word_bytes = p->layout->word_bytes[offset];
         const uint32_t mask = ((1u << part->bits) - 1) * repeat << part->from;
         ir_val bits = load_word(b, ir_at(base, (int64_t)offset * p->lanes), word_bytes);
-        bits = shift_bits(b, bits, part->from - part->shift);
-        if (mask != UINT32_MAX >> (32 - 8 * word_bytes) >> part->shift)
-            bits = ir_immediate(b, IR_AND, bits, mask);
+        if (b->target->byte_shifts && repeat > 1 && !part->from && part->shift + part->bits == 8) {
+            bits = ir_as(b, IR_U32, shift_bits(b, ir_as(b, IR_U8, bits), -part->shift));
+        } else {
+            bits = shift_bits(b, bits, part->from - part->shift);
+            if (mask != UINT32_MAX >> (32 - 8 * word_bytes) >> part->shift)
+                bits = ir_immediate(b, IR_AND, bits, mask);
+        }
         joined = ir_combine(b, IR_OR, joined, bits);
     }
     return joined;

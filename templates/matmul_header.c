@@ -116,14 +116,16 @@ static ir_val group_offset(header_reader *h, ir_val scale)
     return add_terms(h, shift.id ? ir_binary(h->b, IR_MUL, scale, shift) : shift, &traits->offset);
 }
 
-/* The group's integer scale, in both halves of each lane. */
-static ir_val doubled_scale(header_reader *h)
+/* The group's integer scale: for wide sums in each lane, else in both of its halves. */
+static ir_val integer_scale(header_reader *h)
 {
     ir_builder *b = h->b;
     const packed_layout *layout = h->plan->layout;
     const expr_list *factors = &layout->traits.integer_scale;
     if (!factors->count)
-        return ir_splat(b, IR_I16, 1);
+        return ir_splat(b, h->plan->wide ? IR_I32 : IR_I16, 1);
+    if (h->plan->wide)
+        return product(h, factors);
     const expr *first = factors->parts[0];
     if (factors->count == 1 && first->op == EXPR_FIELD &&
         layout->traits.format->fields[first->which].kind <= FIELD_SIGNED &&
@@ -152,7 +154,7 @@ void decode_chunk_header(const weight_slice *s, const weight_cursor *block, int 
             scale = or_one(b, ir_combine(b, IR_MUL, product(h, &traits->real_scale), integer));
         }
         ir_store(b, header_slot(s, block, SLOT_SCALE, group, panel),
-                 p->integer_scales ? doubled_scale(h) : scale);
+                 p->integer_scales ? integer_scale(h) : scale);
         if (p->has_offset)
             ir_store(b, header_slot(s, block, SLOT_OFFSET, group, panel), group_offset(h, scale));
     }

@@ -51,14 +51,18 @@ static bool has_wide_sums(const matmul_problem *problem)
     return matmul_product(problem->target) != PRIM_DOT2_U8;
 }
 
+bool matmul_sums_stay_integers(const packed_layout *layout)
+{
+    const format_traits *t = &layout->traits;
+    const int64_t largest_sum =
+        (int64_t)layout->elements * (t->high - t->low + 1) * 127 * t->largest_integer_scale;
+    return t->one_real_scale && t->largest_integer_scale <= INT16_MAX && largest_sum <= INT32_MAX;
+}
+
 /* Sums that start in 16 bits stay integers for the whole block, so its scales must allow that. */
 static bool sums_whole_blocks(const matmul_problem *problem)
 {
-    const format_traits *t = &problem->layout->traits;
-    const int64_t largest_sum = (int64_t)problem->layout->elements * (t->high - t->low + 1) * 127 *
-                                t->largest_integer_scale;
-    return has_wide_sums(problem) ||
-           (t->one_real_scale && t->largest_integer_scale <= INT16_MAX && largest_sum <= INT32_MAX);
+    return has_wide_sums(problem) || matmul_sums_stay_integers(problem->layout);
 }
 
 static bool suits_activations(const matmul_problem *problem, int value)
@@ -151,8 +155,9 @@ bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs
     if (v[KNOB_CROSSED] &&
         (v[KNOB_UNPACK] != UNPACK_TO_SLICE || v[KNOB_ACTIVATIONS] < ACTIVATIONS_INT8))
         return false;
-    /* A register for each sum and each panel's weights, and one for the activations. */
-    return v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + 1 <= problem->target->registers;
+    /* A register for each sum and each panel's weights, and for the activations. */
+    const int values = target_takes_elements(problem->target) ? v[KNOB_TOKENS] : 1;
+    return v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + values <= problem->target->registers;
 }
 
 static int default_activations(const matmul_problem *problem)
@@ -170,6 +175,8 @@ static matmul_knobs made_valid(const matmul_problem *problem, matmul_knobs knobs
         v[KNOB_UNPACK] = (v[KNOB_UNPACK] + 1) % (UNPACK_TO_SLICE + 1);
     while (!suits(problem, KNOB_DEPTH, v[KNOB_DEPTH]))
         v[KNOB_DEPTH] *= 2;
+    while (v[KNOB_TOKENS] > 1 && !matmul_knobs_valid(problem, &knobs))
+        v[KNOB_TOKENS]--;
     return knobs;
 }
 
@@ -228,7 +235,9 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
     knobs = made_valid(problem, knobs);
     if (knobs.value[KNOB_UNPACK] == UNPACK_TO_SLICE && crosses_by_default(problem))
         knobs.value[KNOB_CROSSED] = 3;
-    return knobs;
+    /* Tile registers have run on no hardware: they are left for a search to try. */
+    const bool pairs = matmul_matrix(problem->target) == MATRIX_PAIRS && problem->bucket >= 2;
+    return pairs ? with_matrix(problem, knobs) : knobs;
 }
 
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT])

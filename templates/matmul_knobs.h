@@ -58,6 +58,8 @@ bool matmul_knob_suits(const matmul_problem *problem, int knob, int value);
 /* The target's best dot product of bytes. */
 primitive matmul_product(const jit_target *target);
 matrix_kind matmul_matrix(const jit_target *target);
+/* Whether the products of a block, times their integer scales, add up in an int32. */
+bool matmul_sums_stay_integers(const packed_layout *layout);
 
 /* The values of a knob that are worth trying, in order. Returns their count. */
 int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,

@@ -33,7 +33,7 @@ typedef struct {
 } weight_cursor;
 
 typedef enum {
-    /* For each group of a chunk. A scale is a float, or with integer scales an int16 twice. */
+    /* For each group of a chunk. A scale is a float, or an integer: see matmul_header.c. */
     SLOT_SCALE,
     SLOT_OFFSET,
     SLOT_START,

@@ -55,18 +55,24 @@ static bool can_pair_offsets(const packed_layout *layout, primitive product)
            plan_codes(layout, product, 1, false).residue == 0;
 }
 
-static void plan_integers(matmul_plan *p, primitive product)
+static void plan_integers(matmul_plan *p, const jit_target *target)
 {
+    const primitive product = matmul_product(target);
     const packed_layout *layout = p->layout;
     p->wide = product != PRIM_DOT2_U8;
-    p->integer_scales = p->block_scaled && !p->wide;
-    p->paired_offsets =
-        p->block_scaled && (p->wide || !p->unpacked) && can_pair_offsets(layout, product);
+    p->integer_scales =
+        p->block_scaled && (!p->wide || (target->integer_fma && matmul_sums_stay_integers(layout)));
+    p->paired_offsets = p->block_scaled && (!p->integer_scales || !p->unpacked) &&
+                        can_pair_offsets(layout, product);
     /* Weaving costs a pass over the unpacked slice, and pays only if it doubles the run. */
-    if (p->integer_scales && p->unpacked && p->chunks % 2 == 0 &&
+    if (p->integer_scales && !p->wide && p->unpacked && p->chunks % 2 == 0 &&
         plan_codes(layout, product, 2, true).run > STEPS)
         p->weave = 2;
     p->codes = plan_codes(layout, product, p->weave, !p->paired_offsets);
+    if (product == PRIM_DOT4_I8 && p->unpacked) {
+        p->codes.lowered = p->codes.centre;
+        p->codes.centre = 0;
+    }
     p->reach[0] = p->reach[1] = LARGEST_ACTIVATION;
     if (p->crossed) {
         /* A block's largest magnitude is about 8/7 of its largest one of the other sign. */
@@ -117,7 +123,7 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
     };
     p.columns = p.integer ? STEP : v[KNOB_ACTIVATIONS] == ACTIVATIONS_BF16 ? 2 : 1;
     if (p.integer)
-        plan_integers(&p, matmul_product(target));
+        plan_integers(&p, target);
     p.has_offset = (t->offset.count && !p.paired_offsets) || t->shift.count || p.codes.residue;
     plan_activations(&p);
 

@@ -1,6 +1,6 @@
 /* The register tile: a few panels of rows against a few tokens, over one slice of columns.
  * Lanes are rows, so activations are broadcast and nothing is summed across lanes. */
-#include "jit/primitives.h"
+#include "jit/math.h"
 #include "templates/matmul_parts.h"
 
 enum { MAX_CELLS = MAX_MATRIX_TOKENS * MAX_PANELS };
@@ -17,12 +17,27 @@ typedef struct {
     ir_val sums;             /* where the results are added */
     ir_val total[MAX_CELLS]; /* variables: float sums, over the slice or with wide sums a scaled
                                 block */
+    ir_val factors[MAX_MATRIX_TOKENS]; /* each token's last vector of steps */
 } tile;
 
 static ir_val broadcast(const tile *t, int token, int offset)
 {
     return ir_read(t->b, PRIM_BROADCAST,
                    ir_at(t->activations, (int64_t)token * t->plan->token_bytes + offset));
+}
+
+/* A token's step in every lane. Steps are asked for in order, from `first`. */
+static ir_val step_factor(tile *t, int token, int step, int first)
+{
+    ir_builder *b = t->b;
+    const int lanes = t->plan->lanes;
+    if (!target_takes_elements(b->target))
+        return broadcast(t, token, 4 * step);
+    if (step == first || step % lanes == 0)
+        t->factors[token] = ir_load(b, ir_vector(b, IR_I32),
+                                    ir_past(vector_at(b, t->activations, step / lanes),
+                                            (int64_t)token * t->plan->token_bytes));
+    return ir_broadcast(b, ir_lane(b, t->factors[token], step % lanes));
 }
 
 static ir_val load_header(const tile *t, const weight_cursor *at, header_part part, int group,
@@ -91,7 +106,7 @@ static void accumulate_group(const tile *t, int group, ir_val *wide)
 }
 
 /* One group's sums, for a target whose products go straight to 32 bits. */
-static void sum_wide_group(const tile *t, int group, ir_val *sums)
+static void sum_wide_group(tile *t, int group, ir_val *sums)
 {
     ir_builder *b = t->b;
     const matmul_plan *p = t->plan;
@@ -107,7 +122,7 @@ static void sum_wide_group(const tile *t, int group, ir_val *sums)
         for (int token = 0, cell = 0; token < t->tokens; token++) {
             ir_val values[2], start = ir_splat(b, IR_I32, 0);
             for (int i = 0; i < 2; i++)
-                values[i] = broadcast(t, token, (step + i) * STEP);
+                values[i] = step_factor(t, token, step + i, first);
             if (step == first && p->has_starts)
                 start = broadcast(t, token, p->starts_at + 4 * group);
             for (int r = 0; r < p->panels; r++, cell++) {
@@ -157,6 +172,11 @@ static void apply_scales(tile *t, const weight_cursor *at, header_part part, int
     for (int token = 0, cell = 0; token < t->tokens; token++) {
         const ir_val own = scales_tokens_last(t->plan) ? (ir_val){0} : token_scale(t, token);
         for (int r = 0; r < t->plan->panels; r++, cell++) {
+            if (own.id && target_takes_elements(b->target)) {
+                const ir_val sum = ir_apply1(b, PRIM_TO_FLOAT, wide[cell]);
+                add_product(t, cell, ir_binary(b, IR_MUL, sum, row_scales[r]), own);
+                continue;
+            }
             const ir_val scale = ir_combine(b, IR_MUL, own, row_scales[r]);
             add_product(t, cell, ir_apply1(b, PRIM_TO_FLOAT, wide[cell]), scale);
         }
@@ -207,6 +227,21 @@ static void enter_run(tile *t, const weight_cursor *block, ir_val activations, i
                      elements);
 }
 
+static void add_scaled_sums(const tile *t, int group, const ir_val *sums, ir_val *block_sums)
+{
+    for (int r = 0; r < t->plan->panels; r++) {
+        const ir_val scale = ir_as(t->b, IR_I32, load_header(t, &t->at, SLOT_SCALE, group, r));
+        for (int cell = r; cell < t->cells; cell += t->plan->panels)
+            ir_advance(t->b, block_sums[cell], ir_binary(t->b, IR_MUL, sums[cell], scale));
+    }
+}
+
+/* Beside the sums of a group and of the block, there are no registers for float totals. */
+static bool adds_offsets_last(const matmul_plan *p)
+{
+    return p->has_offset && p->wide && p->integer_scales && !p->unrolled;
+}
+
 static void integer_chunk(tile *t, ir_val *block_sums)
 {
     const matmul_plan *p = t->plan;
@@ -220,7 +255,9 @@ static void integer_chunk(tile *t, ir_val *block_sums)
             accumulate_group(t, group, p->integer_scales ? block_sums : group_sums);
         if (!p->integer_scales)
             apply_scales(t, &t->at, SLOT_SCALE, group, group_sums);
-        for (int woven = 0; woven < p->weave && p->has_offset; woven++)
+        else if (p->wide)
+            add_scaled_sums(t, group, group_sums, block_sums);
+        for (int woven = 0; woven < p->weave && p->has_offset && !adds_offsets_last(p); woven++)
             apply_offsets(t, group + woven);
     }
 }
@@ -294,6 +331,9 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
             block_sums[cell] = ir_get(b, block_sums[cell]);
         apply_scales(t, block, SLOT_BLOCK, 0, block_sums);
     }
+    t->at = *block;
+    for (int group = 0; group < p->chunks * p->groups && adds_offsets_last(p); group++)
+        apply_offsets(t, group);
     if (p->paired_offsets)
         apply_paired_offsets(t, block);
     if (scales_tokens_last(p))
@@ -315,7 +355,7 @@ static void float_block(tile *t, const weight_cursor *block, ir_val activations)
         for (int r = 0; r < p->panels; r++)
             weights[r] = load_weights(t->slice, &t->at, r, step);
         for (int token = 0, cell = 0; token < t->tokens; token++) {
-            const ir_val value = broadcast(t, token, 4 * step);
+            const ir_val value = step_factor(t, token, step, 0);
             for (int r = 0; r < p->panels; r++, cell++) {
                 if (product == PRIM_FMA)
                     add_product(t, cell, value, weights[r]);

@@ -162,7 +162,7 @@ static void unpack_chunk(const weight_slice *s, const weight_cursor *at, ir_val 
     ir_val steps[STEPS];
     for (int i = 0; i < STEPS; i++) {
         steps[i] = p->layout->traits.bare ? bare_weights(s, at, 0, i) : decode_step(s, at, 0, i);
-        if (p->crossed)
+        if (p->crossed || p->codes.lowered)
             steps[i] = lift_step(b, p, i, steps[i]);
         if (p->matrix == MATRIX_PAIRS)
             store_paired(s, at, steps, i);

@@ -26,7 +26,7 @@ static int lift_of(const matmul_plan *p, int step)
 
 ir_val lift_step(ir_builder *b, const matmul_plan *p, int step, ir_val codes)
 {
-    return add_bytes(b, codes, ir_splat(b, IR_U8, (uint8_t)lift_of(p, step)));
+    return add_bytes(b, codes, ir_splat(b, IR_U8, (uint8_t)(lift_of(p, step) - p->codes.lowered)));
 }
 
 ir_val add_two_steps(ir_builder *b, const matmul_plan *p, int step, ir_val sum,

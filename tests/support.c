@@ -187,6 +187,9 @@ char *read_description(const char *name)
 
 const jit_target *runnable_target(int index)
 {
+    const char *only = getenv("BESPOKE_TEST_TARGET");
+    if (only)
+        return index == 0 ? target_find(only) : NULL;
     int count = 0;
     while (target_list[count])
         count++;

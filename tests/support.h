@@ -1,6 +1,8 @@
 /* What the test programs share.
  *
- * BESPOKE_TEST_SEED changes the random data, and BESPOKE_TEST_FULL=1 runs the whole matrices. */
+ * BESPOKE_TEST_SEED changes the random data, and BESPOKE_TEST_FULL=1 runs the whole matrices.
+ * BESPOKE_TEST_TARGET names the one target to test, and BESPOKE_TEST_FILTER is a pattern of tests.
+ */
 #pragma once
 
 #include <limits.h>
@@ -31,7 +33,9 @@ __attribute__((noreturn, format(printf, 3, 4))) void test_fail(const char *file,
 /* Seeds `test_random`, and points BESPOKE_CACHE into a folder that goes when the tests end. */
 int support_start(void **state);
 int support_end(void **state);
-#define RUN_TESTS(tests) cmocka_run_group_tests(tests, support_start, support_end)
+#define RUN_TESTS(tests)                                                                           \
+    (cmocka_set_test_filter(getenv("BESPOKE_TEST_FILTER")),                                        \
+     cmocka_run_group_tests(tests, support_start, support_end))
 
 extern random_source test_random;
 bool full_run(void);

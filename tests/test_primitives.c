@@ -4,7 +4,7 @@
 #include "jit/math.h"
 #include "tests/support.h"
 
-enum { FLOAT16S = 1 << 16, ADDRESS_OFFSET = 3 };
+enum { FLOAT16S = 1 << 16, SAMPLED_LANES = 4096, ADDRESS_OFFSET = 3 };
 
 typedef union {
     int8_t i8[IR_MAX_LANES];
@@ -260,7 +260,8 @@ static void check_primitive(const jit_target *target, const code_module *module,
     const primitive_info *info = &primitives[which];
     kernel_function *function = module_function(module, info->name);
     const int lanes = target->vector_bytes / 4;
-    for (int round = 0; round < FLOAT16S / lanes; round++) {
+    const bool all = full_run() || which == PRIM_LOAD_F16 || which == PRIM_STORE_F16;
+    for (int round = 0; round < (all ? FLOAT16S : SAMPLED_LANES) / lanes; round++) {
         operands o;
         for (size_t i = 0; i < sizeof o / sizeof(vector); i++)
             for (int lane = 0; lane < COUNT(o.out.u32); lane++)
@@ -298,15 +299,17 @@ static void check_target(const jit_target *target)
 
 static void spellings_match_plain_c(void **state)
 {
-    for (int i = 1; runnable_target(i); i++)
-        check_target(runnable_target(i));
-    assert_ptr_equal(runnable_target(0), &target_portable);
+    for (int i = 0; runnable_target(i); i++)
+        if (runnable_target(i) != &target_portable)
+            check_target(runnable_target(i));
 }
 
 static void portable_definitions_match_at_every_width(void **state)
 {
     for (int i = 0; runnable_target(i); i++) {
         jit_target unspelled = *runnable_target(i);
+        if (i > 0 && unspelled.base) /* which has the same vectors */
+            continue;
         unspelled.base = NULL;
         memset(unspelled.spellings, 0, sizeof unspelled.spellings);
         check_target(&unspelled);
