@@ -25,6 +25,9 @@ static inline size_t matrix_bytes(const packed_matrix *m)
 
 void launch_pack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                  const void *file);
+/* On this thread, from rows that are `row_stride` bytes apart. */
+void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_t *file,
+                int64_t row_stride);
 void launch_unpack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                    void *file);
 

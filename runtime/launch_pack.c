@@ -11,8 +11,14 @@ typedef struct {
     kernel_function *move;
     const uint8_t *source; /* the file's bytes when packing */
     uint8_t *destination;  /* the file's bytes when unpacking */
+    int64_t row_stride;    /* in the file */
     atomic_int_fast64_t next;
 } pack_work;
+
+static int64_t file_row_bytes(const packed_matrix *m)
+{
+    return format_row_bytes(m->layout->traits.format, m->cols);
+}
 
 static void move_blocks(const pack_work *w, const uint8_t *file, int64_t row_bytes,
                         const uint8_t *packed, int64_t blocks)
@@ -40,15 +46,16 @@ static void move_ragged_block(const pack_work *w, int64_t offset, int64_t row_by
 static void move_panel(const pack_work *w, int64_t panel)
 {
     const packed_matrix *m = w->matrix;
-    const int64_t row_bytes = format_row_bytes(m->layout->traits.format, m->cols);
+    const int64_t row_bytes = file_row_bytes(m);
+    const int64_t stride = w->row_stride;
     const int64_t rows = min_i64(m->rows - panel * m->lanes, m->lanes),
-                  offset = panel * m->lanes * row_bytes;
+                  offset = panel * m->lanes * stride;
     const int64_t whole = rows == m->lanes ? m->cols / m->layout->elements : 0,
                   block = m->layout->file_bytes;
     const uint8_t *packed = m->bytes + panel * matrix_panel_bytes(m);
-    move_blocks(w, (w->source ? w->source : w->destination) + offset, row_bytes, packed, whole);
+    move_blocks(w, (w->source ? w->source : w->destination) + offset, stride, packed, whole);
     for (int64_t i = whole; i * block < row_bytes; i++)
-        move_ragged_block(w, offset + i * block, row_bytes, rows,
+        move_ragged_block(w, offset + i * block, stride, rows,
                           min_i64(row_bytes - i * block, block),
                           packed + i * m->layout->bytes * m->lanes);
 }
@@ -63,18 +70,28 @@ static void move_panels(void *work, int thread)
             move_panel(w, panel);
 }
 
+void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_t *file,
+                int64_t row_stride)
+{
+    move_panels(&(pack_work){matrix, pack, file, .row_stride = row_stride}, 0);
+}
+
 void launch_pack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                  const void *file)
 {
-    pool_run(
-        pool, move_panels,
-        &(pack_work){.matrix = matrix, .move = module_function(packer, "pack"), .source = file});
+    pool_run(pool, move_panels,
+             &(pack_work){.matrix = matrix,
+                          .move = module_function(packer, "pack"),
+                          .source = file,
+                          .row_stride = file_row_bytes(matrix)});
 }
 
 void launch_unpack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                    void *file)
 {
     pool_run(pool, move_panels,
-             &(pack_work){
-                 .matrix = matrix, .move = module_function(packer, "unpack"), .destination = file});
+             &(pack_work){.matrix = matrix,
+                          .move = module_function(packer, "unpack"),
+                          .destination = file,
+                          .row_stride = file_row_bytes(matrix)});
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/attention/launch.h"
+#include "runtime/graph/plain_matmul.h"
 #include "runtime/graph/plan.h"
 #include "runtime/kernels.h"
 
@@ -147,6 +148,30 @@ static bsk_status bind_matmuls(plan_builder *b)
     return status;
 }
 
+/* Readies both ways, so that no other count of tokens needs the compiler. */
+static bsk_status bind_plain_matmul(bsk_plan *plan, const graph_node *node)
+{
+    static const operation dots_operation = {.name = "dots"};
+    kernel_entry *dots, *packer;
+    bsk_status status;
+    if ((status = kernel_ready(
+             plan->context, &(kernel_request){&dots_operation, {node->source[0].format}}, &dots)) ||
+        (status = packer_ready(plan->context, &node->shape->key, &packer)))
+        return status;
+    const plain_matmul made = {
+        node->source[0],
+        node->source[1],
+        node->result,
+        module_function(&dots->module, "dots"),
+        module_function(&packer->module, "pack"),
+        *(const matmul_kernel *)shape_choice_for(node->shape, node->source[1].size[1])->bound};
+    plain_matmul *work = plan_keep(plan, &made, sizeof made);
+    if (!work)
+        return OUT_OF_MEMORY();
+    const stage added = plain_matmul_settle(work);
+    return plan_add_stage(plan, added, work->scratch_bytes);
+}
+
 static attention_tensor rows_and_heads(const view *v)
 {
     return (attention_tensor){v->data, v->stride[1], v->stride[2], v->stride[3]};
@@ -207,6 +232,8 @@ bsk_status bind_pass(plan_builder *builder)
         return bind_matmuls(builder);
     if (node->given->op == BSK_OP_ATTENTION)
         return bind_attention(builder->plan, node);
+    if (node->given->op == BSK_OP_MATMUL)
+        return bind_plain_matmul(builder->plan, node);
     if (node->given->op == BSK_OP_TOP_K)
         return bind_ranking(builder->plan, node);
     const row_call *call;

@@ -13,7 +13,6 @@
 
 enum {
     PREPARED_A_TURN = 8192, /* activations */
-    SMALLEST_SHARE = 32768, /* products that are worth a visit to the counter */
     TOKENS_A_TURN = 48,
     ROWS_A_TOKEN = 4,     /* with fewer rows than this for each of its tokens, a thread takes all */
     TILE_ELEMENTS = 2048, /* that a tile grows to, if the kernel's own block is smaller */
@@ -43,27 +42,35 @@ static int64_t rows_a_call(const matmul_plan *plan)
     return (int64_t)plan->knobs.value[KNOB_ROW_TILES] * plan->tile_rows;
 }
 
-static uint8_t *token_place(const ready_job *ready, int matmul, int64_t token)
+void prepare_tokens(const matmul_kernel *kernel, strided_rows input, int64_t cols,
+                    const prepared_tokens *tokens)
 {
-    return ready->prepared + ready->choice->form_at[matmul] * ready->room +
-           (ready->place + token) * ready->choice->kernels[matmul]->plan.token_bytes;
+    kernel->prepare((kernel_arg[PREPARE_ARGS]){
+        [PREPARE_INPUT].pointer = input.first,
+        [PREPARE_INPUT_STRIDE].number = input.stride,
+        [PREPARE_TOKENS].number = tokens->count,
+        [PREPARE_COLS].number = cols,
+        [PREPARE_OUTPUT].pointer = tokens->first,
+        [PREPARE_SLICE_STRIDE].number = tokens->room * kernel->plan.token_bytes,
+    });
 }
 
-/* `count` rows of input become the job's tokens from `token` on. */
-static void prepare_forms(const matmul_pass *pass, const ready_job *ready, const uint8_t *input,
-                          int64_t stride, int64_t token, int64_t count)
+/* `count` of a job's tokens, from its token `first` on, in a matmul's form. */
+static prepared_tokens tokens_of(const ready_job *ready, int matmul, int64_t first, int64_t count)
+{
+    return (prepared_tokens){ready->prepared + ready->choice->form_at[matmul] * ready->room +
+                                 (ready->place + first) *
+                                     ready->choice->kernels[matmul]->plan.token_bytes,
+                             count, ready->room};
+}
+
+static void prepare_forms(const matmul_pass *pass, const ready_job *ready, strided_rows input,
+                          int64_t first, int64_t count)
 {
     for (int m = 0; m < pass->matmul_count; m++) {
-        const matmul_kernel *kernel = ready->choice->kernels[m];
+        const prepared_tokens tokens = tokens_of(ready, m, first, count);
         if (ready->choice->prepares[m])
-            kernel->prepare((kernel_arg[PREPARE_ARGS]){
-                [PREPARE_INPUT].pointer = input,
-                [PREPARE_INPUT_STRIDE].number = stride,
-                [PREPARE_TOKENS].number = count,
-                [PREPARE_COLS].number = cols_of(pass),
-                [PREPARE_OUTPUT].pointer = token_place(ready, m, token),
-                [PREPARE_SLICE_STRIDE].number = ready->room * kernel->plan.token_bytes,
-            });
+            prepare_tokens(ready->choice->kernels[m], input, cols_of(pass), &tokens);
     }
 }
 
@@ -72,8 +79,10 @@ static void prepare_job(const matmul_pass *pass, const ready_job *ready, runner 
     const matmul_job *job = &ready->job;
     const row_call *prologue = pass->prologue;
     if (!prologue && !pass->routes.experts) {
-        prepare_forms(pass, ready, pass->input + job->first * pass->input_stride,
-                      pass->input_stride, 0, job->count);
+        prepare_forms(
+            pass, ready,
+            (strided_rows){pass->input + job->first * pass->input_stride, pass->input_stride}, 0,
+            job->count);
         return;
     }
     for (int64_t i = 0; i < job->count; i++) {
@@ -86,7 +95,7 @@ static void prepare_job(const matmul_pass *pass, const ready_job *ready, runner 
             input = pass->input + slot / used * pass->input_stride +
                     slot % used * pass->routes.used_stride;
         }
-        prepare_forms(pass, ready, input, 0, i, 1);
+        prepare_forms(pass, ready, (strided_rows){input}, i, 1);
     }
 }
 
@@ -126,31 +135,37 @@ static const uint8_t *weights_from(const packed_matrix *weights, int64_t row)
     return weights->bytes + row / weights->lanes * matrix_panel_bytes(weights);
 }
 
-/* `rows` rows from the matrix's row `first`. */
-static void multiply(const matmul_pass *pass, const ready_job *ready, int matmul, int64_t first,
-                     int64_t rows, const uint8_t *output, int64_t stride, const runner *r)
+void multiply_rows(const matmul_kernel *kernel, const packed_matrix *weights, int64_t first,
+                   int64_t rows, const prepared_tokens *tokens, strided_rows output,
+                   const uint8_t *scratch)
 {
-    const matmul_kernel *kernel = ready->choice->kernels[matmul];
     const matmul_plan *plan = &kernel->plan;
-    const packed_matrix *weights = pass->weights[matmul];
     const int64_t most = rows_a_call(plan),
                   call_bytes = most / plan->lanes * matrix_panel_bytes(weights);
     const uint8_t *packed = weights_from(weights, first);
     kernel_arg args[MULTIPLY_ARGS] = {
         [MULTIPLY_BLOCKS].number = ceil_div(weights->cols, plan->layout->elements),
-        [MULTIPLY_ACTIVATIONS].pointer = token_place(ready, matmul, 0),
-        [MULTIPLY_SLICE_STRIDE].number = ready->room * plan->token_bytes,
-        [MULTIPLY_TOKENS].number = ready->job.count,
-        [MULTIPLY_OUTPUT_STRIDE].number = stride,
-        [MULTIPLY_SCRATCH].pointer = r->scratch,
+        [MULTIPLY_ACTIVATIONS].pointer = tokens->first,
+        [MULTIPLY_SLICE_STRIDE].number = tokens->room * plan->token_bytes,
+        [MULTIPLY_TOKENS].number = tokens->count,
+        [MULTIPLY_OUTPUT_STRIDE].number = output.stride,
+        [MULTIPLY_SCRATCH].pointer = scratch,
         [MULTIPLY_PREFETCH].number = plan->knobs.value[KNOB_PREFETCH],
     };
     for (int64_t row = 0, call = 0; row < rows; row += most, call++) {
         args[MULTIPLY_WEIGHTS].pointer = packed + call * call_bytes;
         args[MULTIPLY_ROWS].number = min_i64(most, rows - row);
-        args[MULTIPLY_OUTPUT].pointer = output + 4 * row;
+        args[MULTIPLY_OUTPUT].pointer = output.first + 4 * row;
         kernel->multiply(args);
     }
+}
+
+static void multiply(const matmul_pass *pass, const ready_job *ready, int matmul, int64_t first,
+                     int64_t rows, strided_rows output, const runner *r)
+{
+    const prepared_tokens tokens = tokens_of(ready, matmul, 0, ready->job.count);
+    multiply_rows(ready->choice->kernels[matmul], pass->weights[matmul], first, rows, &tokens,
+                  output, r->scratch);
 }
 
 static void finish_tiles(const matmul_pass *pass, const matmul_branch *branch,
@@ -185,8 +200,9 @@ static void run_branch(const matmul_pass *pass, const matmul_branch *branch, con
     const matmul_job *job = &ready->job;
     if (!branch->epilogue) {
         multiply(pass, ready, branch->matmuls[0], first, end - first,
-                 branch->output + job->first * branch->output_stride + 4 * first,
-                 branch->output_stride, r);
+                 (strided_rows){branch->output + job->first * branch->output_stride + 4 * first,
+                                branch->output_stride},
+                 r);
         return;
     }
     const int64_t stride = tile_stride(branch);
@@ -198,7 +214,7 @@ static void run_branch(const matmul_pass *pass, const matmul_branch *branch, con
                 memset(tile, 0, (size_t)(job->count * stride));
             else
                 multiply(pass, ready, branch->matmuls[i], job->expert * branch->rows + first, rows,
-                         tile, stride, r);
+                         (strided_rows){tile, stride}, r);
         }
         finish_tiles(pass, branch, job, first, rows,
                      (tile_set){r->scratch + pass->tiles_at, pass->tile_bytes, stride}, r);
@@ -310,7 +326,7 @@ static int64_t whole_lines(int64_t bytes)
     return ceil_div(bytes, LINE) * LINE;
 }
 
-static int64_t kernel_scratch(const matmul_plan *plan, int64_t tokens)
+int64_t kernel_scratch(const matmul_plan *plan, int64_t tokens)
 {
     return whole_lines(matmul_scratch_bytes(plan, rows_a_call(plan), tokens));
 }

@@ -8,6 +8,7 @@
 #include "runtime/graph/row_call.h"
 
 enum { PASS_MAX_MATMULS = 4, PASS_MAX_STAGES = 2 };
+enum { SMALLEST_SHARE = 32768 }; /* products that are worth a visit to a counter */
 
 typedef struct {
     int matmul_count, matmuls[PASS_MAX_MATMULS]; /* in the order of the epilogue's tiles */
@@ -58,7 +59,27 @@ typedef struct {
 /* Derives the rest, for this many threads, though any count can run it. Returns how many stages. */
 int matmul_pass_settle(matmul_pass *pass, int threads, stage stages[PASS_MAX_STAGES]);
 
+/* The two kernels. */
+
+typedef struct {
+    const uint8_t *first;
+    int64_t stride;
+} strided_rows;
+
+typedef struct {
+    const uint8_t *first; /* the first token's place in the first slice */
+    int64_t count, room;  /* the memory is laid out for `room` tokens */
+} prepared_tokens;
+
+void prepare_tokens(const matmul_kernel *kernel, strided_rows input, int64_t cols,
+                    const prepared_tokens *tokens);
+/* `rows` rows, from the start of a panel at row `first`. */
+void multiply_rows(const matmul_kernel *kernel, const packed_matrix *weights, int64_t first,
+                   int64_t rows, const prepared_tokens *tokens, strided_rows output,
+                   const uint8_t *scratch);
 int64_t prepared_token_bytes(const matmul_plan *plan, int64_t cols);
+/* That multiply_rows needs. */
+int64_t kernel_scratch(const matmul_plan *plan, int64_t tokens);
 /* The most scratch that a thread needs for one matmul with nothing fused, up to this many tokens.
  */
 int64_t lone_matmul_scratch(const matmul_plan *plan, int64_t cols, int64_t tokens);

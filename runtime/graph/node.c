@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/graph/plain_matmul.h"
+
 enum { MOST_RANKED = 1024, WIDEST_PANEL = IR_MAX_LANES / 4 };
 
 #define MISFIT(what) FAIL(BSK_INVALID, "the size of %s does not fit", what)
@@ -152,6 +154,18 @@ static bsk_status by_weights(graph_node *n)
     return BSK_OK;
 }
 
+static bsk_status by_plain_matrices(format_memo *memo, graph_node *n)
+{
+    const view *a = n->source;
+    if (!dense_floats(a + 1) || !dense_floats(&n->result) || a->stride[0] != a->bytes ||
+        !rows_take(a->format->format) || a->size[0] > BSK_MAX_COLS)
+        return FAIL(BSK_UNSUPPORTED,
+                    "rows are dense, of at most %lld columns, and all but the matrix's f32",
+                    (long long)BSK_MAX_COLS);
+    const bsk_shape shape = plain_shape(a->format);
+    return find_shape(memo->context, &shape, &n->shape);
+}
+
 static bsk_status check_matmul(format_memo *memo, graph_node *n)
 {
     view *a = n->source, *b = a + 1;
@@ -160,7 +174,7 @@ static bsk_status check_matmul(format_memo *memo, graph_node *n)
     if (!sized(&n->result, a->size[1], b->size[1], b->size[2], b->size[3]))
         return MISFIT("the result");
     if (a->data)
-        return FAIL(BSK_UNSUPPORTED, "the matrix must be weights");
+        return by_plain_matrices(memo, n);
     const int64_t tokens = element_count(b->size) / b->size[0];
     if (a->size[2] * a->size[3] > 1 || tokens > INT32_MAX ||
         !view_reshape(b, (int64_t[4]){b->size[0], tokens, 1, 1}) ||

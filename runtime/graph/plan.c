@@ -69,12 +69,11 @@ static bsk_status check_nodes(bsk_context *context, const bsk_node *given, graph
     return BSK_OK;
 }
 
-/* Weights count as users of their shapes already. Attention's count while they are readied. */
-static void use_attention_shapes(bsk_context *context, const graph_node *nodes, int count,
-                                 int change)
+/* Weights count as users of their shapes already. The others count while they are readied. */
+static void use_shapes(bsk_context *context, const graph_node *nodes, int count, int change)
 {
     for (const graph_node *node = nodes; node < nodes + count; node++)
-        if (node->given->op == BSK_OP_ATTENTION)
+        if (node->shape && node->kind == NODE_ALONE)
             shape_use(context, node->shape, change);
 }
 
@@ -85,9 +84,9 @@ static bsk_status ready_shapes(bsk_context *context, const graph_node *nodes, in
         ready &= !node->shape || node->shape->ready;
     if (ready)
         return BSK_OK;
-    use_attention_shapes(context, nodes, count, 1);
+    use_shapes(context, nodes, count, 1);
     const bsk_status status = prepare_shapes(context);
-    use_attention_shapes(context, nodes, count, -1);
+    use_shapes(context, nodes, count, -1);
     return status;
 }
 

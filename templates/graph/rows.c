@@ -62,18 +62,26 @@ static bool takes_detour(const emitter *e, int operand)
     return e->remaining.id || e->program->operands[operand].access == ACCESS_STRIDED;
 }
 
-static void copy_elements(const emitter *e, int operand, ir_val own, ir_val dense, bool to_dense)
+void copy_elements(ir_builder *b, ir_val to, ir_val to_step, ir_val from, ir_val from_step,
+                   ir_val count, int bytes)
 {
-    ir_builder *b = e->b;
-    const int bytes = format_of(e, operand)->bytes;
-    const ir_val step = element_step(e, operand);
-    const ir_val i =
-        ir_repeat(b, e->remaining.id ? e->remaining : ir_index(b, (int64_t)e->vectors * e->lanes));
-    const ir_address there = ir_at(ir_element(b, own, i, step), 0);
-    const ir_address here = ir_at(ir_element(b, dense, i, ir_index(b, bytes)), 0);
+    const ir_val i = ir_repeat(b, count);
     const ir_type type = ir_scalar(bytes == 4 ? IR_U32 : bytes == 2 ? IR_U16 : IR_U8);
-    ir_store(b, to_dense ? here : there, ir_load(b, type, to_dense ? there : here));
+    const ir_val element = ir_load(b, type, ir_at(ir_element(b, from, i, from_step), 0));
+    ir_store(b, ir_at(ir_element(b, to, i, to_step), 0), element);
     ir_end(b);
+}
+
+static void copy_trip(const emitter *e, int operand, ir_val own, ir_val dense, bool to_dense)
+{
+    const int bytes = format_of(e, operand)->bytes;
+    const ir_val step = element_step(e, operand), size = ir_index(e->b, bytes);
+    const ir_val count =
+        e->remaining.id ? e->remaining : ir_index(e->b, (int64_t)e->vectors * e->lanes);
+    if (to_dense)
+        copy_elements(e->b, dense, size, own, step, count, bytes);
+    else
+        copy_elements(e->b, own, step, dense, size, count, bytes);
 }
 
 static ir_val trip_buffer(const emitter *e)
@@ -95,7 +103,7 @@ static void load_vectors(const emitter *e, int operand, ir_val element, ir_val *
         const ir_val dense = trip_buffer(e);
         if (e->remaining.id)
             ir_store(b, ir_at(dense, 0), ir_floats(b, 0));
-        copy_elements(e, operand, from, dense, true);
+        copy_trip(e, operand, from, dense, true);
         from = dense;
     }
     decode_vectors(b, format_of(e, operand), ir_at(from, 0), 0, e->vectors, vectors);
@@ -112,7 +120,7 @@ static void store_vectors(const emitter *e, int operand, ir_val element, const i
     const ir_val to = takes_detour(e, operand) ? trip_buffer(e) : own;
     encode_vectors(b, format_of(e, operand), ir_at(to, 0), e->vectors, vectors);
     if (takes_detour(e, operand))
-        copy_elements(e, operand, own, to, false);
+        copy_trip(e, operand, own, to, false);
 }
 
 static void turn_vectors(emitter *e, int index, int side)
