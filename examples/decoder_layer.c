@@ -1,5 +1,5 @@
 /* One decoder layer of a llama, with made-up weights, for one token after another.
- * BESPOKE_LOG=plan shows how its 17 nodes become 5 passes. */
+ * BESPOKE_LOG=plan shows how its 19 nodes become 5 passes. */
 #include <bespoke.h>
 #include <stdio.h>
 
