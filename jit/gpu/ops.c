@@ -20,6 +20,7 @@ const gpu_op_info gpu_ops[GPU_OPS] = {
     [GPU_STREAM] = {"STREAM", "p", true, IR_U32, 4},
     [GPU_AWAIT_INPUTS] = {"AWAIT_INPUTS", ""},
     [GPU_ADMIT_NEXT] = {"ADMIT_NEXT", ""},
+    [GPU_PREFETCH] = {"PREFETCH", "x"},
     [GPU_SHUFFLE] = {"SHUFFLE", "xy", true, IR_U32},
     [GPU_PACK_F16] = {"PACK_F16", "xy", true, IR_U32},
     [GPU_SUB_F16X2] = {"SUB_F16X2", "xy", true, IR_U32},

@@ -1,5 +1,3 @@
-/* The fragment layouts are those of the PTX ISA, of AMD's CDNA and RDNA instruction set guides, and
- * of the extension cl_intel_subgroup_matrix_multiply_accumulate. */
 #include "jit/gpu/target.h"
 
 #include <ctype.h>
@@ -105,6 +103,7 @@ static const gpu_spellings ampere = {
         [GPU_PACK_BF16] = PTX_PACK("bf16"),
         [GPU_STREAM] = "asm volatile(\"ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, "
                        "[%4];\" : \"=r\"(r.x), \"=r\"(r.y), \"=r\"(r.z), \"=r\"(r.w) : \"l\"(p))",
+        [GPU_PREFETCH] = PTX_EFFECT("prefetch.global.L2 [%0];", "\"l\"(x)"),
         [GPU_SHUFFLE] = "r = __shfl_sync(~0u, x, y)",
         [GPU_PACK_F16] = PTX_PACK("f16"),
         [GPU_SUB_F16X2] = PTX2("sub.f16x2", "r"),

@@ -23,7 +23,8 @@ typedef enum {
     GPU_AWAIT_INPUTS, /* until the kernel before this one has ended */
     GPU_ADMIT_NEXT,   /* the next kernel may start, and run up to its GPU_AWAIT_INPUTS */
     /* The rest have no portable spelling. A template asks before it uses one. */
-    GPU_SHUFFLE, /* x of lane y of this wave */
+    GPU_PREFETCH, /* global x, into the cache that all processors share */
+    GPU_SHUFFLE,  /* x of lane y of this wave */
     GPU_PACK_F16,
     GPU_SUB_F16X2,
     GPU_FMA_F16X2,

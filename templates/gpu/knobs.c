@@ -24,6 +24,7 @@ static const knob_row knob_rows[GPU_KNOB_COUNT] = {
     [GPU_KNOB_STAGES] = {"stages", {0}, {{1, 2, 3, 4, 6, END}}},
     [GPU_KNOB_PREPARE] = {"prepare", {"separate", "inline"}, {{0, 1, END}}},
     [GPU_KNOB_SPLIT] = {"split", {0}, {{0, 1, 2, 4, END}}},
+    [GPU_KNOB_PREFETCH] = {"prefetch", {0}, {{0, 16, 32, 64, END}}},
 };
 const knob_table gpu_knob_table = {knob_rows, GPU_KNOB_COUNT};
 
@@ -46,6 +47,8 @@ static bool skeleton_suits(const gpu_target *target, const int *knob)
     if (knob[GPU_KNOB_PREPARE] == PREPARE_INLINE &&
         !(stream && knob[GPU_KNOB_ACTIVATIONS] == GPU_INT8 &&
           knob[GPU_KNOB_TOKENS] <= MAX_INLINE_TOKENS && gpu_spelling(target, GPU_SHUFFLE)))
+        return false;
+    if (knob[GPU_KNOB_PREFETCH] && !gpu_spelling(target, GPU_PREFETCH))
         return false;
     if (stream)
         return !async && stages == 1 && token_waves == 1;
@@ -138,6 +141,7 @@ static const struct {
     {0, 2, {{STREAM, HALF, 32, 8, 8, 1, 0, 1, 0, 1}}},
     {0, 2, {{STREAM, HALF, 16, 8, 8, 1, 0, 1, 0, 1}}},
     {1, 3, {{STREAM, HALF, 32, 16, 8, 1, 0, 1, 0, 1}}},
+    {1, 1, {{STREAM, GPU_INT8, 32, 4, 8, 1, 0, 1, PREPARE_INLINE, 1}}},
     {1, 1, {{STREAM, DOTS, 32, 4, 8, 1, 0, 1, 0, 1}}},
     {5, 5, {{GROUP, HALF, 256, 128, 8, 1, 1, 3, 0, 1}}},
     {5, 5, {{GROUP, HALF, 128, 256, 8, 1, 1, 3, 0, 1}}},
@@ -174,6 +178,8 @@ static int find_candidates(const gpu_problem *problem, bool async, knob_set *fou
         if (knobs.value[GPU_KNOB_ACTIVATIONS] == DOTS)
             knobs.value[GPU_KNOB_ACTIVATIONS] =
                 activations_suit(problem, GPU_INT8) ? GPU_INT8 : GPU_FLOAT32;
+        if (gpu_spelling(problem->target, GPU_PREFETCH))
+            knobs.value[GPU_KNOB_PREFETCH] = 32;
         if (problem->bucket < candidates[i].first || problem->bucket > candidates[i].last ||
             (knobs.value[GPU_KNOB_COPY] == COPY_ASYNC && !async) || !gpu_knobs_fit(problem, &knobs))
             continue;
@@ -211,6 +217,6 @@ int gpu_seed_knobs(const gpu_problem *problem, knob_set seeds[GPU_SEED_COUNT])
 knob_set gpu_code_knobs(const knob_set *knobs)
 {
     knob_set code = *knobs;
-    code.value[GPU_KNOB_SPLIT] = 0;
+    code.value[GPU_KNOB_SPLIT] = code.value[GPU_KNOB_PREFETCH] = 0;
     return code;
 }

@@ -18,7 +18,8 @@ typedef enum {
     GPU_KNOB_COPY,
     GPU_KNOB_STAGES, /* slabs in shared memory */
     GPU_KNOB_PREPARE,
-    GPU_KNOB_SPLIT, /* blocks for each processor, to be reached by splitting the depth */
+    GPU_KNOB_SPLIT,    /* blocks for each processor, to be reached by splitting the depth */
+    GPU_KNOB_PREFETCH, /* KiB of its weights that a block asks for as it starts */
     GPU_KNOB_COUNT,
 } gpu_knob;
 

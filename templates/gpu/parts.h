@@ -17,6 +17,7 @@ enum {
     ARG_SHARES,        /* [share][token][row], if the depth is split */
     ARG_SHARE_COUNT,
     ARG_SHARE_SLABS,
+    ARG_PREFETCH, /* bytes of each of a block's panels */
 };
 enum {
     MAX_SHARES = 8,
@@ -112,6 +113,9 @@ typedef struct {
 void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan);
 /* Slab 0 of the block's nth panel, or of the last panel if there is no such. */
 ir_val block_panel(const gpu_thread *t, ir_val index);
+/* Comes before any use of activations or scratch. Weights are on their way while the kernel before
+ * this one ends. */
+void await_inputs(const gpu_thread *t);
 /* The records of the block's tokens in a slab. */
 ir_val block_records(const gpu_thread *t, ir_val slab);
 /* The thread's chunk in a pass, of which SLAB_CHUNKS / chunk_lanes cover a slab. */

@@ -102,7 +102,9 @@ int thread_row(const gpu_plan *p, int index)
 
 int stage_bytes(const gpu_plan *p)
 {
-    return p->rows / PANEL_ROWS * p->layout->slab_bytes + p->tokens * p->token_bytes;
+    enum { ALL_BANKS = 128 };
+    const int bytes = p->rows / PANEL_ROWS * p->layout->slab_bytes + p->tokens * p->token_bytes;
+    return (int)ceil_div(bytes, ALL_BANKS) * ALL_BANKS;
 }
 
 int prepare_threads(const gpu_plan *p)
@@ -194,6 +196,7 @@ static gpu_arguments arguments_of(const gpu_plan *p, const gpu_call_sizes *s)
         [ARG_SHARES] = records + aligned(slabs * stride),
         [ARG_SHARE_COUNT] = ceil_div(slabs, share),
         [ARG_SHARE_SLABS] = share,
+        [ARG_PREFETCH] = knob_of(p, GPU_KNOB_PREFETCH) * 1024 * PANEL_ROWS / p->rows,
     }};
 }
 

@@ -38,6 +38,37 @@ ir_val block_panel(const gpu_thread *t, ir_val index)
     return gpu_far(b, ir_arg(b, IR_PTR, GPU_WEIGHTS), panel, bytes);
 }
 
+/* Blocks that have parts of one panel take turns at its lines. */
+static void prefetch_panels(const gpu_thread *t)
+{
+    enum { LINE = 64 };
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    const int panels = (int)ceil_div(p->rows, PANEL_ROWS), turns = PANEL_ROWS * panels / p->rows;
+    const int bytes = p->layout->slab_bytes;
+    const ir_val panel = block_panel(t, ir_immediate(b, IR_AND, t->index, panels - 1));
+    const ir_val first = gpu_far(b, panel, t->first_slab, ir_index(b, bytes));
+    const ir_val slabs = ir_convert(b, IR_I64, ir_binary(b, IR_SUB, t->end_slab, t->first_slab));
+    const ir_val wanted = ir_arg(b, IR_I64, ARG_PREFETCH);
+    const ir_val end =
+        ir_convert(b, IR_I32, ir_min(b, ir_immediate(b, IR_MUL, slabs, bytes), wanted));
+    const ir_val turn = ir_immediate(b, IR_AND, gpu_apply0(b, GPU_BLOCK_X), turns - 1);
+    const ir_val line =
+        ir_element(b, turn, ir_immediate(b, IR_SHR, t->index, bits_in(panels)), gpu_int(b, turns));
+    const ir_val offset = ir_for(b, ir_immediate(b, IR_MUL, line, LINE), end,
+                                 (int64_t)p->threads / panels * turns * LINE);
+    gpu_apply1(b, GPU_PREFETCH, ir_binary(b, IR_ADD, first, offset));
+    ir_end(b);
+}
+
+void await_inputs(const gpu_thread *t)
+{
+    gpu_apply0(t->b, GPU_ADMIT_NEXT);
+    if (gpu_spelling(t->plan->target, GPU_PREFETCH))
+        prefetch_panels(t);
+    gpu_apply0(t->b, GPU_AWAIT_INPUTS);
+}
+
 ir_val block_records(const gpu_thread *t, ir_val slab)
 {
     ir_builder *b = t->b;

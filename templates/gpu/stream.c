@@ -64,10 +64,8 @@ static void multiply_slabs(gpu_thread *t)
     slab_loads ahead = {0}, current = {0}, loaded = {0};
     const ir_val first = ir_binary(b, IR_ADD, t->first_slab, t->team);
     const ir_val inside = ir_min(b, first, ir_immediate(b, IR_SUB, t->end_slab, 1));
-    /* The first weights are on their way while the kernel before this one ends. */
     load_weights_of(t, panels, inside, &loaded);
-    gpu_apply0(b, GPU_ADMIT_NEXT);
-    gpu_apply0(b, GPU_AWAIT_INPUTS);
+    await_inputs(t);
     load_floats_of(t, inside, &loaded);
     for (int i = 0; nth_load(p, &ahead, i); i++)
         *nth_load(p, &ahead, i) = ir_var(b, *nth_load(p, &loaded, i));

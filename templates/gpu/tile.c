@@ -155,8 +155,7 @@ void build_gpu_tile(gpu_thread *t)
     copier both[2];
     for (int i = 0; i < 2; i++)
         both[i] = start_copier(t, i == 0);
-    gpu_apply0(b, GPU_ADMIT_NEXT);
-    gpu_apply0(b, GPU_AWAIT_INPUTS);
+    await_inputs(t);
     if (knob_of(t->plan, GPU_KNOB_COPY) == COPY_ASYNC)
         pipe_asynchronously(t, shared, both);
     else
@@ -181,7 +180,8 @@ static void fill_in_bulk(const gpu_thread *t, ir_val shared, ir_val stage, ir_va
     const gpu_plan *p = t->plan;
     const int bytes = p->layout->slab_bytes;
     const ir_val gate = gate_of(t, shared, stage, GATE_FULL), to = stage_at(t, shared, stage);
-    gpu_apply2(b, GPU_GATE_EXPECT, gate, gpu_int(b, stage_bytes(p)));
+    gpu_apply2(b, GPU_GATE_EXPECT, gate,
+               gpu_int(b, records_bytes(p) + p->rows / PANEL_ROWS * bytes));
     const ir_val records = block_records(t, slab);
     gpu_call(b, GPU_BULK_COPY, (ir_val[]){to, records, gpu_int(b, records_bytes(p)), gate}, 4);
     for (int i = 0; i < p->rows / PANEL_ROWS; i++) {
@@ -265,8 +265,7 @@ void build_gpu_warpgroup(gpu_thread *t)
     ir_builder *b = t->b;
     const ir_val shared = ir_stack(b, t->plan->shared_bytes);
     set_up_gates(t, shared);
-    gpu_apply0(b, GPU_ADMIT_NEXT);
-    gpu_apply0(b, GPU_AWAIT_INPUTS);
+    await_inputs(t);
     ir_if_less(b, t->team, gpu_int(b, knob_of(t->plan, GPU_KNOB_WAVES)));
     if (t->plan->lends_registers)
         gpu_apply1(b, GPU_CLAIM_REGISTERS, gpu_int(b, CLAIMED_REGISTERS));

@@ -342,6 +342,20 @@ static void define_matrix(FILE *out, const char *source, const char *kind, const
     fprintf(out, "}, %s})\n", *list == 'p' ? "p" : "0");
 }
 
+/* Where these are spelled in C, or with built-ins that the shim has, the kernel's own text runs. */
+static void keep_spellings(FILE *out, const char *source)
+{
+    static const char *const names[] = {"DOT4", "PERMUTE", "PACK_BF16", "SHUFFLE"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        char start[32];
+        snprintf(start, sizeof start, "#define %s(", names[i]);
+        const char *line = strstr(source, start);
+        const size_t length = line ? strcspn(line, "\n") : 0;
+        if (line && !memmem(line, length, "asm(", 4))
+            fprintf(out, "#undef %s\n%.*s\n", names[i], (int)length, line);
+    }
+}
+
 static bool compile(const char *source, char *source_path, char *library_path)
 {
     FILE *out = fopen(source_path, "w");
@@ -349,6 +363,7 @@ static bool compile(const char *source, char *source_path, char *library_path)
         return false;
     for (int i = 0; i < 4; i++)
         define_matrix(out, source, i / 2 ? "MATRIX" : "WARPGROUP", i % 2 ? "F16" : "BF16");
+    keep_spellings(out, source);
     fputs(source, out);
     if (fclose(out) != 0)
         return false;

@@ -97,7 +97,7 @@ static u32 permute(uint64_t bytes, u32 picks)
 #define STREAM(r, p) r = *(u32x4 *)p
 #define AWAIT_INPUTS()
 #define ADMIT_NEXT()
-#define SHUFFLE(r, x, y) r = shim->shuffle(x, y)
+#define PREFETCH(x) (void)*(volatile u8 *)x
 #define PACK_F16(r, x, y) r = pack_f16(x, y)
 #define SUB_F16X2(r, x, y) r = fma_f16x2(y, 0xbc00bc00, x)
 #define FMA_F16X2(r, x, y, z) r = fma_f16x2(x, y, z)
@@ -111,3 +111,19 @@ static u32 permute(uint64_t bytes, u32 picks)
 #define BULK_COPY(x, y, z, w) shim->copy(x, y, z, w)
 #define YIELD_REGISTERS(x)
 #define CLAIM_REGISTERS(x)
+
+/* The vendors' built-ins. */
+static u32 perm_b32(u32 high, u32 low, u32 picks)
+{
+    u32 nibbles = 0;
+    for (int i = 0; i < 4; i++)
+        nibbles |= (picks >> 8 * i & 0xf8 ? 8 : picks >> 8 * i & 7) << 4 * i;
+    return permute((uint64_t)high << 32 | low, nibbles);
+}
+
+#define __shfl_sync(lanes, x, lane) shim->shuffle(x, lane)
+#define __builtin_amdgcn_ds_bpermute(address, x) shim->shuffle(x, (address) / 4)
+#define __builtin_amdgcn_perm perm_b32
+#define __builtin_amdgcn_sdot4(x, y, z, clamp) dot4((word){x}, (word){y}, z)
+#define __builtin_amdgcn_sudot4(x_signed, x, y_signed, y, z, clamp) dot4((word){x}, (word){y}, z)
+#define __builtin_IB_dp4a_ss(z, x, y) dot4((word){x}, (word){y}, z)

@@ -1,4 +1,4 @@
-/* The matrix instructions, as the vendors' manuals give them: D = A B + C. They are written here as
+/* The matrix instructions: D = A B + C. They are written here as
  * formulas, apart from the targets' tables, so that a slip in either shows. */
 #pragma once
 

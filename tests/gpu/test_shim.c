@@ -167,21 +167,57 @@ static const gpu_target *random_target(void)
     return gpu_targets[random_between(0, count - 1)];
 }
 
+/* Each format as integers, as 16-bit floats and as floats, or in a short run as one of those. */
 static void every_format_decodes(void **state)
 {
     static const char *const forms[] = {"activations=int8 rows=8 tokens=1 waves=2",
-                                        "activations=half rows=16 tokens=8 waves=2",
+                                        "activations=half rows=16 tokens=16 waves=2",
                                         "activations=float32 rows=8 tokens=1 waves=2"};
     for (int i = 0; case_layout(i); i++) {
+        const gpu_target *target = gpu_target_find(random_between(0, 1) ? "sm_80" : "gfx90a");
         const int first = random_between(0, COUNT(forms) - 1);
         gpu_case c;
         for (int form = 0, done = 0; form < COUNT(forms) && (!done || full_run()); form++) {
-            if (random_case(case_layout(i), gpu_targets[0], forms[(first + form) % COUNT(forms)],
-                            &c)) {
+            if (random_case(case_layout(i), target, forms[(first + form) % COUNT(forms)], &c)) {
                 expect_right(&c);
                 done++;
             }
         }
+    }
+}
+
+/* Each of the 256 bytes as an 8-bit float, whether weight or scale, against a token of one 1. */
+static void narrow_floats_are_exact(void **state)
+{
+    static const char *const names[] = {"f8_e4m3", "nvfp4", "mxfp4"};
+    for (int i = 0; i < COUNT(names); i++) {
+        gpu_case c;
+        assert_true(random_case(layout_named(names[i]), gpu_targets[0],
+                                "activations=float32 rows=8 tokens=1 waves=2", &c));
+        const weight_format *format = c.problem.layout->traits.format;
+        const test_matrix m = matrix_make(format, 256, format->elements);
+        for (int row = 0; row < 256; row++) {
+            uint8_t *block =
+                memset(m.bytes + (ptrdiff_t)row * format->bytes, 0x11, (size_t)format->bytes);
+            *block = (uint8_t)row;
+        }
+        matrix_decode(&m);
+        guarded_buffer panels = pack(c.problem.layout, &m);
+        shim_module *module = load(matmul_source(&c), gpu_targets[0]);
+        test_product p = product_make(&m, INPUT_ORDINARY, 1, 0);
+        for (int col = 0; col < m.cols; col++)
+            p.input[col] = col == 0;
+        multiply_in_shim(&c, module, panels.bytes, &p, false);
+        /* The last power of two is 2^128, which is no float. */
+        for (int row = 0; row < 256 - (format->fields[0].kind == FIELD_E8M0); row++) {
+            const double found = (double)p.output[row], expected = m.values[row * m.cols];
+            EXPECT(found == expected || (isnan(found) && isnan(expected)),
+                   "%s: %g for %g, at byte %d", names[i], found, expected, row);
+        }
+        product_free(&p);
+        shim_unload(module);
+        buffer_release(&panels.pages);
+        matrix_free(&m);
     }
 }
 
@@ -318,6 +354,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unpacking_undoes_packing),
         cmocka_unit_test(every_format_decodes),
+        cmocka_unit_test(narrow_floats_are_exact),
         cmocka_unit_test(every_family_is_right),
         cmocka_unit_test(every_matrix_unit_is_right),
         cmocka_unit_test(rounding_is_inside_the_limit),
