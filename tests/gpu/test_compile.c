@@ -51,15 +51,15 @@ static kernel_binary compile(char *source, const gpu_target *target, const char 
 static char *disassemble(const gpu_target *target, const kernel_binary *binary)
 {
     static char *const commands[GPU_DIALECTS] = {
-        [GPU_CUDA] = "cd \"$0\" && \"${BESPOKE_NVDISASM:-nvdisasm}\" -c binary >text",
-        [GPU_HIP] = "cd \"$0\" && llvm-objdump-19 -d binary >text",
-        [GPU_OPENCL] = "cd \"$0\" && ocloc disasm -q -file binary -device dg2 -dump parts >log && "
-                       "cat parts/*.asm >text",
+        [GPU_CUDA] = "\"${BESPOKE_NVDISASM:-nvdisasm}\" -c binary",
+        [GPU_HIP] = "llvm-objdump-19 -d binary",
+        [GPU_OPENCL] = "ocloc disasm -q -file binary -device dg2 -dump parts && cat parts/*.asm",
     };
     test_path folder = new_folder();
     FILE *file = fopen(path_in(&folder, "binary").text, "wb");
     assert_true(file && fwrite(binary->bytes, binary->size, 1, file) == 1 && fclose(file) == 0);
-    char *arguments[] = {"sh", "-c", commands[target->dialect], folder.text, NULL};
+    char *arguments[] = {
+        "sh", "-c", "cd \"$0\" && eval \"$1\" >text", folder.text, commands[target->dialect], NULL};
     pid_t child;
     int status = 0;
     assert_int_equal(posix_spawnp(&child, "sh", NULL, NULL, arguments, environ), 0);
