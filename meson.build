@@ -89,6 +89,7 @@ endif
 
 first_matmul = executable('first-matmul', 'examples/first_matmul.c', dependencies: bespoke_dep)
 decoder_layer = executable('decoder-layer', 'examples/decoder_layer.c', dependencies: bespoke_dep)
+executable('ship-tuning', 'examples/ship_tuning.c', dependencies: bespoke_dep)
 subdir('bench')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

@@ -45,4 +45,6 @@ finally:
     bsk.bsk_context_destroy(context)
 
 exact = inputs @ matrix.T
-print(f"relative error against NumPy: {np.linalg.norm(outputs - exact) / np.linalg.norm(exact):.4f}")
+print(
+    f"relative error against NumPy: {np.linalg.norm(outputs - exact) / np.linalg.norm(exact):.4f}"
+)

@@ -1,0 +1,3 @@
+if gcc.found()
+  executable('cpu-kernels', 'kernels.c', dependencies: worker_dep)
+endif
