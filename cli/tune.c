@@ -188,20 +188,29 @@ static exit_code run(const command_line *line, json_t *report)
 
 static void print(const json_t *report)
 {
+    const json_t *problems = json_object_get(report, "problems");
     if (text_of(report, "note"))
         puts(text_of(report, "note"));
     if (!table_print(report, columns, COUNT_OF(columns)))
         return;
     printf("\n%zu problems in %.1f s; kernels compiled: %.0f, candidates measured: %.0f.\n",
-           json_array_size(json_object_get(report, "problems")), number_of(report, "seconds"),
-           number_of(report, "compiled"), number_of(report, "measured"));
-    if (number_of(report, "measured") > 0 || flag_of(report, "interrupted"))
+           json_array_size(problems), number_of(report, "seconds"), number_of(report, "compiled"),
+           number_of(report, "measured"));
+    if (flag_of(report, "interrupted"))
         return;
-    if (flag_of(report, "search"))
+    if (!flag_of(report, "search")) {
+        puts("Nothing was measured: a budget of 0 takes stored or default kernels.");
+        return;
+    }
+    size_t untuned = 0;
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        untuned += !flag_of(json_array_get(problems, i), "tuned");
+    if (number_of(report, "measured") == 0 && untuned < json_array_size(problems))
         puts("Nothing was measured: what is already tuned with this budget is left alone. Use "
              "--force or a larger --budget.");
-    else
-        puts("Nothing was measured: a budget of 0 takes stored or default kernels.");
+    if (untuned)
+        printf("The budget did not reach %zu of them; 'bespoke tune --pending' goes on.\n",
+               untuned);
 }
 
 const command_entry tune_command = {

@@ -99,20 +99,27 @@ static int by_claim(const void *x, const void *y)
     return compare(((const problem_group *)y)->claim, ((const problem_group *)x)->claim);
 }
 
+/* An app's first budget cannot reach every group, and nearly all of an app's time goes to single
+ * tokens and to prompts. */
+static double claim_of(const tuning_run *run, const tuning_problem *p)
+{
+    const operation *op = p->shape->key.operation;
+    const bool between = p->space.bucket > 0 && p->space.bucket < op->bucket_count - 1;
+    return weight_of(p) * op->buckets[p->space.bucket].claim *
+           (run->first_run && between ? 1e-3 : 1);
+}
+
 /* Gains from searching flatten out, so claims grow with the root of the work. */
-static int form_groups(problem_list *list, problem_group *groups)
+static int form_groups(const tuning_run *run, problem_list *list, problem_group *groups)
 {
     qsort(list->open, (size_t)list->open_count, sizeof(tuning_problem *), by_group_then_weight);
     int count = 0;
     for (int i = 0; i < list->open_count; i++) {
         if (i == 0 || compare_groups(list->open[i - 1], list->open[i]))
             groups[count++] = (problem_group){.members = &list->open[i]};
-        const tuning_problem *p = list->open[i];
         problem_group *group = &groups[count - 1];
         group->count++;
-        group->claim =
-            hypot(group->claim,
-                  sqrt(weight_of(p) * p->shape->key.operation->buckets[p->space.bucket].claim));
+        group->claim = hypot(group->claim, sqrt(claim_of(run, list->open[i])));
     }
     qsort(groups, (size_t)count, sizeof *groups, by_claim);
     return count;
@@ -156,7 +163,7 @@ static bsk_status search_open(tuning_run *run, problem_list *list)
     problem_group *groups = calloc((size_t)list->open_count + 1, sizeof *groups);
     if (!groups)
         return OUT_OF_MEMORY();
-    const int count = form_groups(list, groups);
+    const int count = form_groups(run, list, groups);
     const double end = usable_share * run->budget;
     double claims = 0;
     for (int i = 0; i < count; i++)

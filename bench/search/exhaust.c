@@ -9,11 +9,12 @@
 #include "tuner/tuner.h"
 
 static const char usage[] =
-    "Usage: exhaust compile|measure|rank FORMAT ROWS COLS TOKENS SPACE.csv [KNOBS...]\n"
+    "Usage: exhaust compile|measure|rank FORMAT ROWS COLS TOKENS SPACE.csv FIXED [KNOBS...]\n"
     "  compile  only puts every kernel in the cache, which needs no quiet machine\n"
     "  measure  appends each choice's time over the default's to SPACE.csv, for replay too\n"
     "  rank     times the fastest of those again, and races the best against each KNOBS\n"
-    "The first two can be stopped, and go on where they were.";
+    "The first two can be stopped, and go on where they were. FIXED narrows the space to some\n"
+    "knobs' values, such as 'activations=int8', or is ''.";
 
 enum { SHORT_LIST = 42, MAX_POINTS = 1 << 20 };
 static const double effort = 1.2e8, careful_effort = 4e8;
@@ -26,6 +27,7 @@ typedef struct {
 static bsk_context *context;
 static tuning_problem problem;
 static const knob_table *table;
+static knob_set fixed, unset;
 static entry *entries;
 static int count;
 
@@ -41,7 +43,8 @@ static void list_entries(knob_set knobs, int knob)
     }
     for (int i = 0, size = space_values(&problem.space, knob, values); i < size; i++) {
         knobs.value[knob] = values[i];
-        list_entries(knobs, knob + 1);
+        if (fixed.value[knob] == unset.value[knob] || fixed.value[knob] == values[i])
+            list_entries(knobs, knob + 1);
     }
 }
 
@@ -164,7 +167,7 @@ static void rank(FILE *file, const knob_set *usual, char **texts, int text_count
 
 int main(int argc, char **argv)
 {
-    enum { FIRST_KNOBS = 7 };
+    enum { FIRST_KNOBS = 8 };
     if (argc < FIRST_KNOBS)
         errx(2, "arguments are missing\n%s", usage);
     const bsk_shape shape = {argv[2], strtoll(argv[3], NULL, 10), strtoll(argv[4], NULL, 10)};
@@ -173,6 +176,9 @@ int main(int argc, char **argv)
         errx(1, "%s", bsk_last_error());
     problem = problem_look_up(context, found, shape_bucket(found, strtoll(argv[5], NULL, 10)), 1);
     table = found->key.operation->knobs;
+    fixed = unset = knobs_unset(table);
+    if (!knobs_parse(table, argv[7], &fixed))
+        errx(2, "'%s' is not a list of knobs", argv[7]);
     FILE *file = fopen(argv[6], "a+");
     if (!file || !(entries = calloc(MAX_POINTS, sizeof *entries)))
         err(1, "%s", argv[6]);

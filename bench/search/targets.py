@@ -18,6 +18,7 @@ from typing import Any
 
 PROBLEM = ("q4_0", "2048", "2048", "4")  # format, rows, columns and tokens for `space`
 NEIGHBOUR = ("q4_0", "8192", "2048", "4")
+FIXED = "activations=int8"  # in the exhaustive run alone, which it halves
 
 
 class Machine:
@@ -142,13 +143,13 @@ def space(machine: Machine) -> None:
     """Three tunings of 10 s against an exhaustive run, then a search with and without a seed."""
     tables = [machine.folder / name for name in ("problem.csv", "neighbour.csv")]
     for problem, table in zip((PROBLEM, NEIGHBOUR), tables, strict=True):
-        machine.run("bench/search/exhaust", "compile", *problem, table)
-        machine.run("bench/search/exhaust", "measure", *problem, table)
+        machine.run("bench/search/exhaust", "compile", *problem, table, FIXED)
+        machine.run("bench/search/exhaust", "measure", *problem, table, FIXED)
     tunings = [
         machine.another().bespoke("tune", "--budget", "10", *only(PROBLEM)) for _ in range(3)
     ]
     winners = [report["problems"][0]["knobs"] for _, report in tunings]
-    print(machine.run("bench/search/exhaust", "rank", *PROBLEM, tables[0], *winners))
+    print(machine.run("bench/search/exhaust", "rank", *PROBLEM, tables[0], FIXED, *winners))
     print(machine.run("bench/search/replay", tables[0]))
     print("Seeded from the neighbour:")
     print(machine.run("bench/search/replay", tables[0], "--after", tables[1]))
