@@ -63,7 +63,9 @@ static int wrap(int code, sqlite3 *db, char *name, foreign_db **file)
 static int open_bytes(unsigned char *bytes, sqlite3_int64 size, const char *name, foreign_db **file)
 {
     sqlite3 *db = NULL;
-    int code = bytes ? sqlite3_open(":memory:", &db) : SQLITE_NOMEM;
+    int code =
+        bytes ? sqlite3_open_v2(":memory:", &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)
+              : SQLITE_NOMEM;
     if (code) {
         sqlite3_free(bytes);
     } else {
@@ -89,7 +91,7 @@ static int open_file(const char *name, foreign_db **file)
     if (!realpath(name, path))
         return STORE_SYSTEM - errno;
     sqlite3 *db;
-    int code = sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL);
+    int code = sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL);
     if (code && sqlite3_system_errno(db))
         code = STORE_SYSTEM - sqlite3_system_errno(db);
     return wrap(code, db, strdup(name), file);

@@ -115,7 +115,8 @@ int store_identify(sqlite3 *db, const store_schema *schema, bool *empty)
 int store_open(const char *path, const store_schema *schema, sqlite3 **db)
 {
     bool empty = false;
-    int code = sqlite3_open_v2(path, db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, NULL);
+    int code = sqlite3_open_v2(
+        path, db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, NULL);
     if (code != SQLITE_OK)
         return code;
     store_harden(*db);

@@ -6,7 +6,7 @@
 #include "runtime/sharing/transfer.h"
 #include "tuner/tuner.h"
 
-enum { FINALISTS = 4, FEWEST_FINAL_ROUNDS = 3, MOST_FINAL_ROUNDS = 15 };
+enum { FINALISTS = TUNER_MAX_RUNNERS - 2, FEWEST_FINAL_ROUNDS = 3 };
 /* A candidate that comes this close to the best so far gets a second, longer race. */
 enum { FIRST_ROUNDS = 2, SECOND_ROUNDS = 5 };
 static const double close_to_best = 1.08;
@@ -14,7 +14,7 @@ enum { PATIENCE = 100 }; /* candidates without a new best */
 /* Multiply-adds for each thread in one sample: a few milliseconds' worth, and more in the finals.
  */
 static const double search_effort = 1.2e8, final_effort = 4e8;
-static const double share_for_finals = 0.3;
+static const double share_for_finals = 0.3, enough_for_a_final = 1.5; /* seconds */
 /* A candidate may run this many seconds past the budget before it is killed. */
 static const double grace = 0.9, longest_candidate = 15;
 
@@ -228,7 +228,7 @@ static bsk_status hold_finals(searcher *s, tuning_problem *problem, const knob_s
     s->effort = final_effort;
     s->samples = s->preempted = 0;
     const tuner_outcome outcome = tuner_run_race(&(tuner_race){
-        runners, FEWEST_FINAL_ROUNDS, MOST_FINAL_ROUNDS, sample_runner, time_is_up, s});
+        runners, FEWEST_FINAL_ROUNDS, TUNER_MAX_ROUNDS, sample_runner, time_is_up, s});
     if (s->run->cancelled || !isfinite(outcome.cost[0]))
         return BSK_OK;
     s->run->context->measured += runners;
@@ -253,15 +253,19 @@ bsk_status search_group(tuning_run *run, tuning_problem **problems, int count, d
         .effort = search_effort,
         .start = run_clock(run),
         .runners = {problems[0]->shape->key.operation->default_knobs(&problems[0]->space)}};
-    s.deadline = deadline - share_for_finals * (deadline - run_clock(run));
+    s.deadline =
+        deadline - fmin(share_for_finals * (deadline - run_clock(run)), count * enough_for_a_final);
     if (!isfinite(sample_runner(&s, 0)))
         return BSK_OK; /* with no default to measure against, the caller's fallback decides */
     knob_set finalists[FINALISTS];
     const int found = find_finalists(&s, finalists);
+    /* With little time, each final can afford only the likeliest few. */
+    const int entered =
+        deadline - run_clock(run) < count * enough_for_a_final / 8 && found > 3 ? 3 : found;
     bsk_status status = found < 0 ? OUT_OF_MEMORY() : BSK_OK;
     for (int i = 0; i < count && !status && !run->cancelled && run_clock(run) < run->budget; i++) {
         s.deadline = run_clock(run) + (deadline - run_clock(run)) / (count - i);
-        status = hold_finals(&s, problems[i], finalists, found);
+        status = hold_finals(&s, problems[i], finalists, entered);
     }
     return status;
 }

@@ -127,7 +127,7 @@ static int form_groups(const tuning_run *run, problem_list *list, problem_group 
 
 static bool is_stopgap(const tuning_problem *p)
 {
-    return p->source == CHOICE_OWN && p->record.origin == ORIGIN_HERE && !p->record.seconds;
+    return p->source == CHOICE_OWN && p->record.origin == ORIGIN_HERE && p->record.seconds == 0;
 }
 
 static bool wants_search(const tuning_run *run, const tuning_problem *p)

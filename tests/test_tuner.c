@@ -72,7 +72,7 @@ static int search(landscape *l, tuner_point *best)
     const int found = tuner_search(&space, seeds, COUNT(seeds), best, KEEP);
     for (int i = 0; i < found; i++) {
         assert_true(isfinite(l->cost(l, &best[i])));
-        assert_true(i == 0 || l->cost(l, &best[i - 1]) <= l->cost(l, &best[i]));
+        assert_true(l->cost(l, &best[0]) <= l->cost(l, &best[i]));
     }
     return found;
 }

@@ -266,6 +266,11 @@ static void score_trials(tuner_model *model, const tuner_trial *trials)
             model->scores[i] = fmin(sorted[finite / 4], 0.8);
 }
 
+double model_merit(const tuner_model *model, int trial)
+{
+    return model->scores[trial] - noise_of(model) * model->pull[trial];
+}
+
 void model_fit(tuner_model *model, const tuner_trial *trials, int count)
 {
     if (model->count > 2)
@@ -275,7 +280,7 @@ void model_fit(tuner_model *model, const tuner_trial *trials, int count)
     condition(model, trials);
     model->best = 0;
     for (int i = 0; i < count; i++)
-        model->best = fmax(model->best, model->scores[i] - noise_of(model) * model->pull[i]);
+        model->best = fmax(model->best, model_merit(model, i));
 }
 
 static double expected_gain(const tuner_model *model, double mean, double unexplained)

@@ -129,6 +129,28 @@ static bool may_go_on(const search *s)
     return s->count < TUNER_MAX_TRIALS && !s->space->stop(s->space->user);
 }
 
+static int pick_finalists(search *s, tuner_point *best, int keep)
+{
+    if (!s->count || !isfinite(s->ranked[0].cost))
+        return 0;
+    model_fit(s->model, s->trials, s->count);
+    tuner_trial *trials = s->trials;
+    int found = 0;
+    for (; found < keep; found++) {
+        int pick = -1;
+        for (int i = 0; i < s->count; i++)
+            if (isfinite(trials[i].cost) &&
+                (pick < 0 || (found ? model_merit(s->model, i) > model_merit(s->model, pick)
+                                    : trials[i].cost < trials[pick].cost)))
+                pick = i;
+        if (pick < 0)
+            break;
+        best[found] = trials[pick].point;
+        trials[pick].cost = HUGE_VAL;
+    }
+    return found;
+}
+
 int tuner_search(const tuner_space *space, const tuner_point *seeds, int seed_count,
                  tuner_point *best, int keep)
 {
@@ -140,9 +162,7 @@ int tuner_search(const tuner_space *space, const tuner_point *seeds, int seed_co
             try_point(&s, &seeds[i]);
     while (may_go_on(&s) && choose_next(&s))
         try_point(&s, &s.next);
+    const int found = pick_finalists(&s, best, keep);
     model_destroy(s.model);
-    int found = 0;
-    for (; found < keep && found < s.count && isfinite(s.ranked[found].cost); found++)
-        best[found] = s.ranked[found].point;
     return found;
 }

@@ -34,7 +34,8 @@ typedef struct {
 } tuner_space;
 
 /* Measures the seeds, then the points that promise most, each at most once. Gives up to `keep`
- * points that did not fail, best first, and returns their count, or -1 if memory ran out. */
+ * points that did not fail, and returns their count, or -1 if memory ran out. The first is the
+ * one that measured best, and the rest are those that the model believes in most. */
 int tuner_search(const tuner_space *space, const tuner_point *seeds, int seed_count,
                  tuner_point *best, int keep);
 

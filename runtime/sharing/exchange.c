@@ -68,7 +68,7 @@ static void count_choice(session *s, const stored_choice *stored, const bsk_choi
     if (choice->flaw && !counts->invalid++)
         snprintf(s->first_flaw, sizeof s->first_flaw, "%s", choice->flaw);
     counts->provisional += !choice->flaw && stored->provisional;
-    counts->pending += !choice->flaw && !stored->seconds && !stored->effort;
+    counts->pending += !choice->flaw && stored->seconds == 0 && stored->effort == 0;
     if (s->params.choice)
         s->params.choice(s->params.user, choice);
 }
