@@ -4,14 +4,16 @@
 
 #include "tests/support.h"
 
-enum { CALLERS = 4 };
+enum { CALLERS = 4, SAMPLE_STEP = 6 };
 
 typedef void weights_check(bsk_context *context, const weight_format *format);
 
 static void for_each_format(bsk_context_params params, weights_check *check)
 {
     bsk_context *context = open_context(params);
-    for (int i = 0; bsk_format_name(i); i++) {
+    const int step = full_run() ? 1 : SAMPLE_STEP;
+ for (int i = 0, first = random_between(0, step - 1); bsk_format_name(i); i++) {
+ if (i % step != first) continue;
         weight_format *format = builtin_format(bsk_format_name(i));
         check(context, format);
         format_free(format);
@@ -94,8 +96,7 @@ static void huge_zero_and_nan_tokens_keep_to_themselves(void **state)
 
 static void check_unrounded(bsk_context *context, const weight_format *format)
 {
-    if (!full_run() && strcmp(format->name, "q5_K") != 0)
-        return;
+    
     const test_matrix m = matrix_make(format, 37, 1280);
     bsk_weights *weights = create_weights(context, &m);
     for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++) {

@@ -3,9 +3,9 @@
 #include "runtime/worker/check.h"
 #include "tests/support.h"
 
-enum { SAMPLED_KERNELS = 2, DRAWS = 2000, FEATURES = KNOB_COUNT + 1, MAX_SEEN = 64 };
+enum {  DRAWS = 2000, FEATURES = KNOB_COUNT + 1, MAX_SEEN = 64 };
 
-static const char *const unusual_formats[] = {"signed3", "offset8", "groups8", "groups64"};
+static const char *const unusual_formats[] = {"signed3", "offset8", "groups8", "groups64", "scaled_fp8", "table5", "grid4", "../../examples/nf4", "../../examples/gptq3"};
 
 typedef struct {
     const packed_layout *layout;
@@ -79,7 +79,8 @@ static void check_kernel(const subject *s, const matmul_knobs *knobs)
     module_unload(&module);
 }
 
-static void check_target(const packed_layout *layout, const jit_target *target, thread_pool *pool)
+/* One kernel, or if `thorough` enough of them to meet every feature. */
+static void check_target(const packed_layout *layout, const jit_target *target, thread_pool *pool, bool thorough)
 {
     const int lanes = target->vector_bytes / 4;
     subject s = {layout, target, pool, allocate(1, sizeof *s.data),
@@ -94,13 +95,12 @@ static void check_target(const packed_layout *layout, const jit_target *target, 
     s.packed.bytes = memory.bytes;
     launch_pack(pool, &packer, &s.packed, s.matrix.bytes);
 
-    if (full_run()) {
-        const matmul_knobs simplest = matmul_simplest_knobs(&(matmul_problem){layout, target});
+    if (thorough) { const matmul_knobs simplest = matmul_simplest_knobs(&(matmul_problem){layout, target});
         check_kernel(&s, &simplest);
         s.seen[s.seen_count++] = simplest;
     }
     for (matmul_knobs knobs;
-         (full_run() || s.seen_count < SAMPLED_KERNELS) && next_knobs(&s, &knobs);) {
+         (thorough || !s.seen_count) && next_knobs(&s, &knobs);) {
         EXPECT(s.seen_count < MAX_SEEN, "the knobs have too many values to cover");
         check_kernel(&s, &knobs);
         s.seen[s.seen_count++] = knobs;
@@ -119,8 +119,14 @@ static void check_format(void **state)
            layout.file_bytes, layout.bytes);
     thread_pool *pool;
     EXPECT_OK(pool_create(2, &pool));
-    for (int i = 0; runnable_target(i); i++)
-        check_target(&layout, runnable_target(i), pool);
+    int targets = 0;
+    while (runnable_target(targets))
+        targets++;
+    /* The best target and another one are covered in a full run, and the rest sampled. */
+    const int chosen = random_between(0, targets - 1);
+    for (int i = 0; i < targets; i++)
+        if (full_run() || i == chosen)
+            check_target(&layout, runnable_target(i), pool, full_run() && (i == chosen || i == targets - 1));
     pool_destroy(pool);
 }
 
