@@ -55,8 +55,7 @@ typedef struct {
     bool block_scaled;   /* activations have one scale for a block */
     bool wide;           /* products add up in 32 bits, and not first in 16 */
     bool integer_scales; /* multiply integer sums, which then span a block */
-    int crossed;         /* twos of a chunk's steps: see matmul_wide.c */
-    int reach[2];        /* of activations, below and above zero */
+
     matrix_kind matrix;
     bool unpacked, unrolled;
     /* Chunks that the tile sums at once. If 2, they are woven: the low 16 bits of each lane belong
@@ -64,7 +63,7 @@ typedef struct {
     int weave;
     /* Offsets are decoded to a float for each group. Where that saves work and the
      * format allows, they stay integers instead, two groups to a lane. */
-    bool has_offset, paired_offsets, has_starts;
+    bool has_offset, paired_offsets;
     code_plan codes;
     /* A chunk of one token, prepared: its 32 values, then if they are integers their scale, each
      * run's starting value, and for float offsets each group's sum. For paired offsets, a block's
@@ -73,7 +72,7 @@ typedef struct {
     int pairs, pairs_at, block_bytes;
     int token_bytes; /* in a slice */
     /* A block of a tile's weights, unpacked: the header's vectors, then the codes'. */
-    int group_slots, header_bytes, unpacked_chunk_bytes, unpacked_block_bytes;
+    int header_bytes, unpacked_chunk_bytes, unpacked_block_bytes;
 } matmul_plan;
 
 matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *target,

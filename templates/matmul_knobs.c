@@ -4,8 +4,6 @@
 const token_bucket token_buckets[BUCKET_COUNT] = {{1, 1, 1.5}, {2, 4, 1}, {7, 16, 1}, {48, 256, 4}};
 
 enum { END = KNOB_END };
-/* The span of values beyond which crossing leaves activations too coarse for the error limit. */
-enum { WIDEST_CROSSED = 31 };
 
 static const knob_row knob_rows[KNOB_COUNT] = {
     [KNOB_ACTIVATIONS] = {"activations",
@@ -22,7 +20,7 @@ static const knob_row knob_rows[KNOB_COUNT] = {
                        {{0, 256, 512, 1024, 2048, 4096, END}, {0}, {0}, {0, PREFETCH_SPARSE, END}}},
     [KNOB_ROW_TILES] = {"row_tiles", {0}, {{1, END}, {0}, {1, 4, END}, {1, 2, 4, 8, 16, END}}},
     [KNOB_TOKEN_BLOCK] = {"token_block", {0}, {{48, END}, {0}, {0}, {48, 96, 144, 264, 528, END}}},
-    [KNOB_CROSSED] = {"crossed", {0}, {{0, END}, {0, END}, {0, 2, 3, 4, END}}},
+
     [KNOB_MATRIX] = {"matrix", {"no", "yes"}, {{0, END}, {0, 1, END}}},
 };
 const knob_table matmul_knob_table = {knob_rows, KNOB_COUNT};
@@ -94,17 +92,12 @@ static bool suits_unpack(const matmul_problem *problem, int value)
 static bool suits(const void *subject, int knob, int value)
 {
     const matmul_problem *problem = subject;
-    const format_traits *t = &problem->layout->traits;
     switch (knob) {
     case KNOB_ACTIVATIONS: return suits_activations(problem, value);
     case KNOB_UNPACK: return suits_unpack(problem, value);
     case KNOB_DEPTH: return value >= problem->layout->elements;
     case KNOB_TOKENS: return value <= MAX_TILE_TOKENS || value == problem->target->tile_rows;
     case KNOB_MATRIX: return !value || matmul_matrix(problem->target) != MATRIX_NONE;
-    case KNOB_CROSSED:
-        return !value ||
-               (matmul_product(problem->target) == PRIM_DOT4 &&
-                suits_activations(problem, ACTIVATIONS_INT8) && t->high - t->low <= WIDEST_CROSSED);
     default: return true;
     }
 }
@@ -136,7 +129,7 @@ static bool unpacking_fits(const matmul_problem *problem, const int *v)
 static bool matrix_fits(const matmul_problem *problem, const int *v)
 {
     const bool integer = v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8;
-    if (v[KNOB_CROSSED] || (integer && v[KNOB_UNPACK] != UNPACK_TO_SLICE))
+    if (integer && v[KNOB_UNPACK] != UNPACK_TO_SLICE)
         return false;
     if (matmul_matrix(problem->target) == MATRIX_PAIRS)
         return integer && v[KNOB_TOKENS] % 2 == 0 &&
@@ -152,9 +145,6 @@ bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs
         return false;
     if (v[KNOB_MATRIX] || v[KNOB_TOKENS] > MAX_TILE_TOKENS)
         return v[KNOB_MATRIX] && matrix_fits(problem, v);
-    if (v[KNOB_CROSSED] &&
-        (v[KNOB_UNPACK] != UNPACK_TO_SLICE || v[KNOB_ACTIVATIONS] < ACTIVATIONS_INT8))
-        return false;
     /* A register for each sum and each panel's weights, and for the activations. */
     const int values = target_takes_elements(problem->target) ? v[KNOB_TOKENS] : 1;
     return v[KNOB_PANELS] * (v[KNOB_TOKENS] + 1) + values <= problem->target->registers;
@@ -178,14 +168,6 @@ static matmul_knobs made_valid(const matmul_problem *problem, matmul_knobs knobs
     while (v[KNOB_TOKENS] > 1 && !matmul_knobs_valid(problem, &knobs))
         v[KNOB_TOKENS]--;
     return knobs;
-}
-
-/* Narrow values leave activations nearly all of their range. */
-static bool crosses_by_default(const matmul_problem *problem)
-{
-    const format_traits *t = &problem->layout->traits;
-    return problem->target->spare_adders && problem->bucket >= 2 &&
-           suits(problem, KNOB_CROSSED, 1) && t->high - t->low <= 24;
 }
 
 /* Or the same knobs, if the problem allows no matrix instruction. */
@@ -219,10 +201,10 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
           {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
           {{0, UNPACK_TO_SLICE, 2, 3, 512, 0, 8, 264}}},
-         {{{0, UNPACK_UNROLLED, 2, 1, 2048, 2048, 1, 48}},
-          {{0, UNPACK_IN_LOOP, 2, 4, 2048, 2048, 1, 48}},
+         {{{0, UNPACK_UNROLLED, 1, 1, 2048, 1024, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
-          {{0, UNPACK_TO_SLICE, 2, 4, 512, 0, 8, 264}}}},
+          {{0, UNPACK_TO_SLICE, 4, 2, 256, PREFETCH_SPARSE, 4, 264}}}},
     };
     const int activations = default_activations(problem);
     matmul_knobs knobs =
@@ -233,8 +215,7 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
         knobs.value[KNOB_PANELS] = 1;
     }
     knobs = made_valid(problem, knobs);
-    if (knobs.value[KNOB_UNPACK] == UNPACK_TO_SLICE && crosses_by_default(problem))
-        knobs.value[KNOB_CROSSED] = 3;
+
     /* Tile registers have run on no hardware: they are left for a search to try. */
     const bool pairs = matmul_matrix(problem->target) == MATRIX_PAIRS && problem->bucket >= 2;
     return pairs ? with_matrix(problem, knobs) : knobs;

@@ -17,8 +17,8 @@ typedef enum {
     KNOB_PREFETCH,    /* bytes ahead in the weights; 0 for none */
     KNOB_ROW_TILES,   /* that share a slice of activations */
     KNOB_TOKEN_BLOCK, /* tokens that share a slice of weights */
-    KNOB_CROSSED,     /* twos of a chunk's 8 steps that take one multiply */
-    KNOB_MATRIX,      /* whether products use the target's matrix instruction */
+
+    KNOB_MATRIX, /* whether products use the target's matrix instruction */
     KNOB_COUNT,
 } matmul_knob;
 

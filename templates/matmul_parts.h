@@ -36,9 +36,7 @@ typedef enum {
     /* For each group of a chunk. A scale is a float, or an integer: see matmul_header.c. */
     SLOT_SCALE,
     SLOT_OFFSET,
-    SLOT_START,
-    /* For the block. With integer scales its real scale; with crossed steps its groups' starts,
-     * scaled and added up. */
+    /* For the block. The first is its real scale, if the groups' scales are integers. */
     SLOT_BLOCK,
     SLOT_OFFSET_SCALE,
     SLOT_OFFSET_PAIR /* for each pair */
@@ -56,16 +54,6 @@ void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk);
 ir_val decode_step(const weight_slice *s, const weight_cursor *at, int panel, int step);
 /* One of them as a float. */
 ir_val step_value(const weight_slice *s, ir_val step, int element);
-
-/* matmul_wide.c */
-
-/* A step as the slice keeps it. */
-ir_val lift_step(ir_builder *b, const matmul_plan *p, int step, ir_val codes);
-ir_val add_two_steps(ir_builder *b, const matmul_plan *p, int step, ir_val sum,
-                     const ir_val *weights, const ir_val *values);
-/* What a group's sum starts at: for the activations in a record, and for a chunk's lifted steps. */
-ir_val token_start(ir_builder *b, const matmul_plan *p, ir_val record, int group);
-ir_val row_start(ir_builder *b, const matmul_plan *p, const ir_val steps[STEPS], int group);
 
 /* matmul_matrix.c. `records` is the first token's chunk; sums are in the order [token][panel]. */
 

@@ -73,21 +73,14 @@ static void plan_integers(matmul_plan *p, const jit_target *target)
         p->codes.lowered = p->codes.centre;
         p->codes.centre = 0;
     }
-    p->reach[0] = p->reach[1] = LARGEST_ACTIVATION;
-    if (p->crossed) {
-        /* A block's largest magnitude is about 8/7 of its largest one of the other sign. */
-        const int range = UINT8_MAX - (layout->traits.high - layout->traits.low);
-        p->reach[0] = (int)min_i64(range * 8 / 15, 128);
-        p->reach[1] = range - p->reach[0];
-    }
 }
 
 static void plan_activations(matmul_plan *p)
 {
-    p->has_starts = p->codes.centre || p->crossed;
+
     p->scale_at = CHUNK;
     p->starts_at = p->scale_at + 4;
-    p->sums_at = p->starts_at + (p->has_starts ? 4 * STEPS * p->weave / p->codes.run : 0);
+    p->sums_at = p->starts_at + (p->codes.centre ? 4 * STEPS * p->weave / p->codes.run : 0);
     p->chunk_bytes =
         p->integer ? p->sums_at + (p->has_offset ? 4 * p->groups : 0) : 4 * CHUNK / p->columns;
     p->pairs = p->paired_offsets ? p->chunks * p->groups / 2 : 0;
@@ -116,7 +109,7 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .block_scaled = v[KNOB_ACTIVATIONS] == ACTIVATIONS_INT8_BLOCK,
         .unpacked = v[KNOB_UNPACK] == UNPACK_TO_SLICE,
         .unrolled = v[KNOB_UNPACK] == UNPACK_UNROLLED,
-        .crossed = v[KNOB_CROSSED],
+
         .matrix = v[KNOB_MATRIX] ? matmul_matrix(target) : MATRIX_NONE,
         .weave = 1,
         .codes.bias = t->low,
@@ -128,11 +121,11 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
     plan_activations(&p);
 
     const int slot = p.panels * target->vector_bytes;
-    p.group_slots = 1 + p.has_offset + (p.crossed && !p.block_scaled);
+
     if (!t->bare)
-        p.header_bytes =
-            (p.chunks * p.groups * p.group_slots + p.block_scaled + p.paired_offsets + p.pairs) *
-            slot;
+        p.header_bytes = (p.chunks * p.groups * (1 + p.has_offset) + p.block_scaled +
+                          p.paired_offsets + p.pairs) *
+                         slot;
     p.unpacked_chunk_bytes = CHUNK / p.columns * slot;
     p.unpacked_block_bytes = p.header_bytes + p.chunks * p.unpacked_chunk_bytes;
     return p;
@@ -141,10 +134,10 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
 bool matmul_same_prepared(const matmul_plan *x, const matmul_plan *y)
 {
 #define SAME(member) (x->member == y->member)
-    const bool same_starts = SAME(codes.centre) && SAME(codes.run) && SAME(crossed);
+
     return SAME(layout->elements) && SAME(slice_blocks) && SAME(columns) && SAME(block_scaled) &&
-           SAME(weave) && SAME(groups) && SAME(reach[0]) && SAME(reach[1]) && SAME(has_starts) &&
-           (!x->has_starts || same_starts) && SAME(chunk_bytes) && SAME(block_bytes);
+           SAME(weave) && SAME(groups) && SAME(codes.centre) &&
+           (!x->codes.centre || SAME(codes.run)) && SAME(chunk_bytes) && SAME(block_bytes);
 #undef SAME
 }
 

@@ -16,57 +16,23 @@ static void store_first(ir_builder *b, ir_val record, int offset, ir_val vector)
     ir_store(b, ir_at(record, offset), ir_lane(b, vector, 0));
 }
 
-/* The largest magnitude in every lane, or for a lopsided range that of each sign. Magnitudes
- * compare as integers, which ranks a NaN highest: it then spoils this token's scale. */
-static void find_largest(const preparer *q, ir_val values, int chunks, int sides, ir_val *largest)
+/* Magnitudes compare as integers, which ranks a NaN highest: it then spoils this token's scale. */
+static void choose_scale(preparer *q, ir_val values, int chunks)
 {
     ir_builder *b = q->b;
-    for (int side = 0; side < sides; side++)
-        largest[side] = ir_var(b, ir_splat(b, IR_I32, 0));
+    const ir_val largest = ir_var(b, ir_splat(b, IR_I32, 0));
     const ir_val chunk =
         ir_element(b, values, ir_repeat(b, ir_index(b, chunks)), ir_index(b, 4 * (int64_t)CHUNK));
     for (int i = 0; i < q->vectors; i++) {
         const ir_val bits = ir_load(b, ir_vector(b, IR_I32), vector_at(b, chunk, i));
-        ir_val sizes[2] = {ir_immediate(b, IR_AND, bits, INT32_MAX)};
-        if (sides == 2) {
-            sizes[1] = ir_binary(b, IR_AND, ir_immediate(b, IR_SHR, bits, 31), sizes[0]);
-            sizes[0] = ir_binary(b, IR_XOR, sizes[0], sizes[1]);
-        }
-        for (int side = 0; side < sides; side++)
-            ir_set(b, largest[side], ir_apply2(b, PRIM_MAX, sizes[side], ir_get(b, largest[side])));
+        const ir_val magnitude = ir_immediate(b, IR_AND, bits, INT32_MAX);
+        ir_set(b, largest, ir_apply2(b, PRIM_MAX, magnitude, ir_get(b, largest)));
     }
     ir_end(b);
-    for (int side = 0; side < sides; side++)
-        largest[side] = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest[side]));
-}
-
-static ir_val step_for(const preparer *q, ir_val magnitude, int side)
-{
-    return ir_binary(q->b, IR_MUL, ir_as(q->b, IR_F32, magnitude),
-                     ir_floats(q->b, 1.0f / (float)q->plan->reach[side]));
-}
-
-/* In a lopsided range, the scale's sign turns the largest value to the longer, negative side. */
-static void choose_scale(preparer *q, ir_val values, int chunks)
-{
-    ir_builder *b = q->b;
-    const int sides = q->plan->crossed ? 2 : 1;
-    ir_val largest[2], sign = ir_splat(b, IR_I32, 0), step;
-    find_largest(q, values, chunks, sides, largest);
-    if (sides == 2) {
-        const ir_val top = ir_apply2(b, PRIM_MAX, largest[0], largest[1]);
-        const ir_val other =
-            ir_binary(b, IR_XOR, ir_binary(b, IR_XOR, largest[0], largest[1]), top);
-        sign = ir_immediate(b, IR_AND, ir_binary(b, IR_SUB, largest[1], largest[0]), INT32_MIN);
-        step = step_for(q, top, 0);
-        step = ir_apply2(b, PRIM_MAX, step, step_for(q, other, 1));
-    } else {
-        step = ir_as(b, IR_I32, step_for(q, largest[0], 0));
-    }
-    const ir_val divisor =
-        ir_binary(b, IR_OR, ir_apply2(b, PRIM_MAX, step, ir_floats(b, 0x1p-126f)), sign);
-    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, 1), ir_as(b, IR_F32, divisor));
-    q->scale = ir_as(b, IR_F32, ir_binary(b, IR_OR, step, sign));
+    const ir_val top = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest));
+    const ir_val divisor = ir_as(b, IR_F32, ir_apply2(b, PRIM_MAX, top, ir_floats(b, 0x1p-120f)));
+    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, 127), divisor);
+    q->scale = ir_binary(b, IR_MUL, ir_as(b, IR_F32, top), ir_floats(b, 1.0f / 127));
 }
 
 /* The codes of elements first to first + count, added lane by lane. */
@@ -85,10 +51,12 @@ static ir_val add_codes(const preparer *q, const ir_val *codes, int first, int c
     return sum;
 }
 
-/* -centre * the activations that each 16-bit half of a lane meets in a run. */
+/* -centre * the activations that a lane, or each of its 16-bit halves, meets in a run. */
 static ir_val run_start(const preparer *q, ir_val sums)
 {
     ir_builder *b = q->b;
+    if (q->plan->wide)
+        return ir_immediate(b, IR_MUL, ir_apply1(b, PRIM_SUM_LANES, sums), -q->plan->codes.centre);
     ir_val factors[IR_MAX_LANES];
     for (int i = 0; i < q->plan->lanes; i++)
         factors[i] =
@@ -112,10 +80,9 @@ static void quantize_chunk(const preparer *q, ir_val values, ir_val record, ir_a
     }
     store_first(b, record, p->scale_at, q->scale);
     const int run = p->codes.run * STEP / p->weave, group = p->layout->group;
-    for (int i = 0; i < CHUNK / run && p->has_starts; i++)
+    for (int i = 0; i < CHUNK / run && p->codes.centre; i++)
         store_first(b, record, p->starts_at + 4 * i,
-                    p->wide ? token_start(b, p, record, i)
-                            : run_start(q, add_codes(q, codes, i * run, run)));
+                    run_start(q, add_codes(q, codes, i * run, run)));
     /* Wide sums take their block's scale after their offsets. */
     const ir_val sum_scale = p->wide && p->block_scaled ? (ir_val){0} : q->scale;
     for (int i = 0; i < p->groups && (p->has_offset || p->paired_offsets); i++) {

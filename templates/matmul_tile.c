@@ -111,25 +111,18 @@ static void sum_wide_group(tile *t, int group, ir_val *sums)
     ir_builder *b = t->b;
     const matmul_plan *p = t->plan;
     const int first = group * p->codes.run;
-    for (int step = first; step < first + p->codes.run; step += 2) {
-        ir_val weights[MAX_PANELS][2], row_starts[MAX_PANELS] = {0};
-        for (int r = 0; r < p->panels; r++) {
-            for (int i = 0; i < 2; i++)
-                weights[r][i] = load_weights(t->slice, &t->at, r, step + i);
-            if (step == first && p->crossed && !p->block_scaled)
-                row_starts[r] = ir_as(b, IR_I32, load_header(t, &t->at, SLOT_START, group, r));
-        }
+    for (int step = first; step < first + p->codes.run; step++) {
+        ir_val weights[MAX_PANELS];
+        for (int r = 0; r < p->panels; r++)
+            weights[r] = load_weights(t->slice, &t->at, r, step);
         for (int token = 0, cell = 0; token < t->tokens; token++) {
-            ir_val values[2], start = ir_splat(b, IR_I32, 0);
-            for (int i = 0; i < 2; i++)
-                values[i] = step_factor(t, token, step + i, first);
-            if (step == first && p->has_starts)
+            ir_val start = ir_splat(b, IR_I32, 0);
+            if (step == first && p->codes.centre)
                 start = broadcast(t, token, p->starts_at + 4 * group);
-            for (int r = 0; r < p->panels; r++, cell++) {
-                if (step == first)
-                    sums[cell] = ir_combine(b, IR_ADD, start, row_starts[r]);
-                sums[cell] = add_two_steps(b, p, step, sums[cell], weights[r], values);
-            }
+            const ir_val values = step_factor(t, token, step, first);
+            for (int r = 0; r < p->panels; r++, cell++)
+                sums[cell] = ir_accumulate(b, p->codes.product, step == first ? start : sums[cell],
+                                           weights[r], values);
         }
     }
 }
@@ -144,7 +137,7 @@ static void sum_matrix_group(const tile *t, int group, ir_val *sums)
     else
         stored = sum_group_in_tiles(t->slice, &t->at, t->activations, group);
     for (int cell = 0; cell < t->cells; cell++) {
-        if (p->has_starts && cell % p->panels == 0)
+        if (p->codes.centre && cell % p->panels == 0)
             start = broadcast(t, cell / p->panels, p->starts_at + 4 * group);
         if (stored.id)
             sums[cell] = ir_load(b, ir_vector(b, IR_I32), vector_at(b, stored, cell));
@@ -320,10 +313,8 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
     ir_val block_sums[MAX_CELLS] = {0}; /* variables */
     for (int cell = 0; cell < t->cells && p->integer_scales; cell++)
         block_sums[cell] = ir_var(b, ir_splat(b, IR_I32, 0));
-    for (int cell = 0; cell < t->cells && scales_tokens_last(p); cell++)
-        t->total[cell] =
-            ir_var(b, p->crossed ? load_header(t, block, SLOT_BLOCK, 0, cell % p->panels)
-                                 : ir_floats(b, 0));
+    if (scales_tokens_last(p))
+        clear_totals(t);
     (p->unrolled ? unrolled_chunks : looped_chunks)(t, block, activations, block_sums);
     t->activations = activations;
     if (p->integer_scales) {

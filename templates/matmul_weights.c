@@ -26,7 +26,7 @@ weight_cursor block_cursor(const weight_slice *s, ir_val block)
 
 static int slots_per_chunk(const matmul_plan *p)
 {
-    return p->groups * p->group_slots;
+    return p->groups * (1 + p->has_offset);
 }
 
 weight_cursor advance_cursor(const weight_slice *s, const weight_cursor *from, ir_val index,
@@ -57,7 +57,7 @@ ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_pa
     const matmul_plan *p = s->plan;
     const int slot = part >= SLOT_BLOCK
                          ? p->chunks * slots_per_chunk(p) + (int)(part - SLOT_BLOCK) + group
-                         : group * p->group_slots + (int)min_i64(part, p->group_slots - 1);
+                         : group * (1 + p->has_offset) + (int)part;
     return vector_at(s->b, at->header, slot * p->panels + panel);
 }
 
@@ -154,34 +154,24 @@ static void store_paired(const weight_slice *s, const weight_cursor *at, ir_val 
         ir_store(s->b, unpacked_slot(s, at, 0, i), steps[i]);
 }
 
-/* `starts` is a variable, for the block's slot. */
-static void unpack_chunk(const weight_slice *s, const weight_cursor *at, ir_val starts)
+static void unpack_chunk(const weight_slice *s, const weight_cursor *at)
 {
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
+    const bool bare = p->layout->traits.bare;
     ir_val steps[STEPS];
     for (int i = 0; i < STEPS; i++) {
-        steps[i] = p->layout->traits.bare ? bare_weights(s, at, 0, i) : decode_step(s, at, 0, i);
-        if (p->crossed || p->codes.lowered)
-            steps[i] = lift_step(b, p, i, steps[i]);
+        steps[i] = bare ? bare_weights(s, at, 0, i) : decode_step(s, at, 0, i);
+        if (p->codes.lowered)
+            steps[i] = ir_immediate(b, IR_SUB, ir_as(b, IR_U8, steps[i]), p->codes.lowered);
         if (p->matrix == MATRIX_PAIRS)
             store_paired(s, at, steps, i);
-        else if (p->integer || p->layout->traits.bare)
+        else if (p->integer || bare)
             ir_store(b, unpacked_slot(s, at, 0, i), steps[i]);
         else
             for (int column = i * STEP; column < (i + 1) * STEP; column++)
                 ir_store(b, unpacked_slot(s, at, 0, column),
                          dequantize(s, at, 0, column, steps[i]));
-    }
-    for (int group = 0; group < p->groups && p->crossed; group++) {
-        const ir_val start = row_start(b, p, steps, group);
-        if (p->block_scaled) {
-            const ir_val scale = header_floats(s, at, SLOT_SCALE, group, 0);
-            const ir_val real = ir_apply1(b, PRIM_TO_FLOAT, start);
-            ir_set(b, starts, ir_fma(b, real, scale, ir_get(b, starts)));
-        } else {
-            ir_store(b, header_slot(s, at, SLOT_START, group, 0), start);
-        }
     }
 }
 
@@ -190,21 +180,20 @@ static void unpack_block(const weight_slice *s, const weight_cursor *block)
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
     const int elements = p->layout->traits.bare ? STEPS : CHUNK; /* eight vectors in either case */
-    const ir_val starts = ir_var(b, ir_floats(b, 0));
+
     decode_header(s, block);
     for (int chunk = 0; chunk < p->chunks && p->layout->whole; chunk++) {
         weight_cursor at = advance_cursor(s, block, ir_index(b, chunk), CHUNK);
         enter_chunk(s, &at, chunk);
-        unpack_chunk(s, &at, starts);
+        unpack_chunk(s, &at);
     }
     if (!p->layout->whole) {
         const weight_cursor at = advance_cursor(
             s, block, ir_repeat(b, ir_index(b, p->layout->elements / elements)), elements);
-        unpack_chunk(s, &at, starts);
+        unpack_chunk(s, &at);
         ir_end(b);
     }
-    if (p->crossed && p->block_scaled)
-        ir_store(b, header_slot(s, block, SLOT_BLOCK, 0, 0), ir_get(b, starts));
+
     if (p->weave > 1)
         weave_block(s, block);
 }
@@ -229,8 +218,10 @@ void prefetch_weights(const weight_slice *s, ir_val index, int elements)
     const matmul_plan *p = s->plan;
     if (!p->knobs.value[KNOB_PREFETCH])
         return;
-    const int64_t most = p->knobs.value[KNOB_PREFETCH] == PREFETCH_SPARSE ? 1 :
-        ceil_div((int64_t)p->layout->bytes * p->lanes * elements, p->layout->elements);
+    const int64_t most =
+        p->knobs.value[KNOB_PREFETCH] == PREFETCH_SPARSE
+            ? 1
+            : ceil_div((int64_t)p->layout->bytes * p->lanes * elements, p->layout->elements);
     const ir_val done = ir_binary(b, IR_MUL, index, ir_immediate(b, IR_MUL, s->pace, elements));
     const ir_val ahead = ir_binary(b, IR_ADD, s->lead, shift_bits(b, done, -PACE_SHIFT));
     for (int r = 0; r < s->panels; r++) {

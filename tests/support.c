@@ -273,7 +273,7 @@ static float *poisoned_floats(guarded_buffer *memory, int64_t count)
 static float input_value(input_kind kind, int64_t token, int64_t col)
 {
     if (kind == INPUT_EXACT)
-        return ldexpf((float)(3 * random_between(-1, 1)), (int)(token % 7) - 2);
+        return ldexpf((float)(col % CHUNK ? random_between(-127, 127) : 127), (int)(token % 7) - 6);
     return (float)(random_normal(&test_random) *
                    (kind == INPUT_OUTLIERS && col % 199 == 7 ? 50 : 1));
 }

@@ -34,11 +34,14 @@ static void plant_extremes(const check_fixture *f)
                        f->file.bytes + block * format->bytes);
 }
 
-/* -1, 0 or 1, times a number that changes with the block: exact in any range of integers. */
+/* Whole numbers with a 127 in each chunk, times a power of two that changes with the block. */
 static float exact_value(random_source *random, int token, int64_t col, int block)
 {
-    const int sign = token < 3 ? (token + 2) % 3 - 1 : random_below(random, 3) - 1;
-    return ldexpf((float)(sign * (5 + (token + col / block) % 3)), token == 3 ? 16 : -2);
+    static const int constants[] = {127, -127, 0};
+    const int code = token < 3                  ? constants[token]
+                     : col % CHUNK == token % 5 ? 127
+                                                : random_below(random, 255) - 127;
+    return ldexpf((float)code, (int)((token + col / block) % 3) + (token == 3 ? 12 : -6));
 }
 
 static void fill_input(const check_fixture *f, input_kind kind, random_source *random)
