@@ -10,6 +10,6 @@ worker_sources += files('worker/check.c', 'worker/compile.c',
 core_sources += files('device_memory.c', 'emit.c', 'worker/fixture.c', 'worker/reference.c')
 worker_sources += files('worker/gpu.c', 'worker/jobs.c')
 headers += files('operation.h', 'protocol.h')
-foreach folder : ['system', 'gpu', 'formats', 'sharing', 'attention', 'graph']
+foreach folder : ['system', 'gpu', 'formats', 'sharing', 'attention', 'graph', 'graph_gpu']
   subdir(folder)
 endforeach

@@ -3,6 +3,7 @@
 extern const operation matmul_operation;
 extern const operation gpu_matmul_operation;
 extern const operation attention_operation;
+extern const operation gpu_attention_operation;
 
 const operation *tuned_operation(int index)
 {
@@ -10,6 +11,7 @@ const operation *tuned_operation(int index)
         &matmul_operation,
         &gpu_matmul_operation,
         &attention_operation,
+        &gpu_attention_operation,
     };
     return (size_t)index < sizeof operations / sizeof(operation *) ? operations[index] : NULL;
 }

@@ -4,6 +4,6 @@ core_sources += files(
   'numbers.c', 'pack.c', 'probe.c', 'traits.c')
 headers += files('knobs.h', 'layout.h', 'matmul.h', 'matmul_knobs.h', 'matmul_parts.h', 'numbers.h', 'pack.h', 'probe.h',
                  'traits.h')
-foreach folder : ['formats', 'graph', 'attention', 'gpu']
+foreach folder : ['formats', 'graph', 'attention', 'gpu', 'graph_gpu']
   subdir(folder)
 endforeach

@@ -1,27 +1,10 @@
-/* CPU attention as an operation: its knob space and defaults. Shapes are bound to an
- * attention_kernel. */
 #include "runtime/attention/operation.h"
 
-#include "runtime/kernels.h"
+#include <math.h>
 
-#define END KNOB_END
+#include "runtime/context.h"
 
-static const token_bucket buckets[] = {{1, 1, 1}, {2, 4, 0.1}, {8, 16, 0.1}, {48, 256, 1}};
-
-static const knob_row knob_rows[ATTENTION_KNOBS] = {
-    [ATTENTION_LANES] = {"lanes", {"elements", "queries"}, {{0, 1, END}}},
-    [ATTENTION_PRODUCTS] = {"products", {"float32", "int16"}, {{0, 1, END}}},
-    [ATTENTION_STRIPS] = {"strips", {0}, {{1, 2, 3, 4, 5, 6, 7, 8, END}}},
-    [ATTENTION_TILE] = {"tile", {0}, {{32, 64, 128, END}}},
-    [ATTENTION_QUERIES] = {"queries",
-                           {0},
-                           {{4, 16, 128, END}, {32, 256, END}, {0}, {128, 256, 512, END}}},
-    [ATTENTION_PARTS] = {"parts", {0}, {{1, 2, 4, 8, 16, 32, END}, {0}, {0}, {1, END}}},
-    [ATTENTION_SPAN] = {"span", {0}, {{256, 512, 1024, END}, {0}, {0}, {512, END}}},
-    [ATTENTION_PREFETCH] = {"prefetch", {"off", "on"}, {{0, 1, END}}},
-};
-
-static bsk_status admit(const problem_shape *shape, const jit_target *target)
+bsk_status attention_admit(const problem_shape *shape, const jit_target *target)
 {
     const int64_t size = max_i64(shape->sizes.cols, shape->sizes.value_cols);
     if (size > ATTENTION_MAX_HEAD)
@@ -30,168 +13,57 @@ static bsk_status admit(const problem_shape *shape, const jit_target *target)
     return BSK_OK;
 }
 
-static bool is_float32(const format_entry *entry)
-{
-    return entry->format->bytes >= 4 * entry->format->elements;
-}
-
-/* The rounding model leaves the products of a float32 cache unrounded. */
-static bool may_round(const problem_space *space)
-{
-    return !space->float_activations && !is_float32(space->shape->formats[0]) &&
-           !is_float32(space->shape->formats[1]);
-}
-
-static bool suits(const problem_space *space, int knob, int value)
-{
-    return knob != ATTENTION_PRODUCTS || value == PRODUCTS_FLOAT32 || may_round(space);
-}
-
-static int lanes_of(const problem_space *space)
-{
-    return space->target->vector_bytes / 4;
-}
-
-static int64_t typical_queries(const problem_space *space)
-{
-    return buckets[space->bucket].typical * space->shape->sizes.group;
-}
-
-static bool fit(const problem_space *space, const knob_set *knobs)
-{
-    if (knobs->value[ATTENTION_LANES] == LANES_ELEMENTS)
-        return knobs->value[ATTENTION_PRODUCTS] == PRODUCTS_FLOAT32;
-    return knobs->value[ATTENTION_STRIPS] <= MAX_BLOCK_QUERIES / 16;
-}
-
-/* As few blocks as `most` strips allow, and no more strips than those need. */
-static int even_strips(int64_t strips, int most)
-{
-    return (int)ceil_div(strips, ceil_div(strips, most));
-}
-
-/* Merging parts costs more than sharing out heads, so the context is split only where those are
- * few. */
-static knob_set knobs_for(const problem_space *space, int lanes, int products)
-{
-    const int64_t queries = typical_queries(space), group = space->shape->sizes.group;
-    const bool many_registers = space->target->registers >= 32;
-    const int64_t heads = space->shape->sizes.rows;
-    const bool prompt = space->bucket == 3;
-    knob_set knobs = {{[ATTENTION_LANES] = lanes,
-                       [ATTENTION_PRODUCTS] = products,
-                       [ATTENTION_TILE] = 64,
-                       [ATTENTION_QUERIES] = prompt          ? 512
-                                             : space->bucket ? 256
-                                                             : 128,
-                       [ATTENTION_PARTS] = prompt || heads >= 8 ? 1
-                                           : heads >= 4         ? 2
-                                           : heads > 1          ? 4
-                                                                : 8,
-                       [ATTENTION_SPAN] = prompt || heads > 1 ? 512 : 256,
-                       [ATTENTION_PREFETCH] = true}};
-    knobs.value[ATTENTION_STRIPS] =
-        lanes == LANES_ELEMENTS
-            ? even_strips(group > 2 ? group : queries, many_registers && group > 2 ? 8 : 4)
-            : even_strips(ceil_div(queries, lanes_of(space)), many_registers || products ? 2 : 3);
-    return knobs;
-}
-
-static knob_set default_knobs(const problem_space *space)
-{
-    const int64_t queries = typical_queries(space);
-    if (queries < 2 * (int64_t)lanes_of(space) || queries < 16)
-        return knobs_for(space, LANES_ELEMENTS, PRODUCTS_FLOAT32);
-    const bool integer = may_round(space) && target_spelling(space->target, PRIM_DOT2_I16);
-    return knobs_for(space, LANES_QUERIES, integer ? PRODUCTS_INT16 : PRODUCTS_FLOAT32);
-}
-
-static knob_set simplest_knobs(const problem_space *space)
-{
-    return knobs_for(space, LANES_ELEMENTS, PRODUCTS_FLOAT32);
-}
-
-static int seeds(const problem_space *space, knob_set starts[MAX_SEEDS])
-{
-    starts[0] = knobs_for(space, LANES_QUERIES, PRODUCTS_INT16);
-    starts[1] = knobs_for(space, LANES_QUERIES, PRODUCTS_FLOAT32);
-    starts[2] = simplest_knobs(space);
-    return typical_queries(space) > 64 ? 2 : 3;
-}
-
-static knob_set code_knobs(const knob_set *knobs)
-{
-    knob_set code = *knobs;
-    code.value[ATTENTION_QUERIES] = 128;
-    code.value[ATTENTION_PARTS] = 2;
-    code.value[ATTENTION_SPAN] = 128;
-    code.value[ATTENTION_PREFETCH] = true;
-    return code;
-}
-
-static size_t describe(const problem_space *space, void *spec)
+size_t attention_describe(const problem_space *space, void *spec)
 {
     const problem_sizes *sizes = &space->shape->sizes;
     *(attention_spec *)spec = (attention_spec){(int32_t)sizes->cols, (int32_t)sizes->value_cols};
     return sizeof(attention_spec);
 }
 
-static attention_plan plan_of(const problem_space *space, const knob_set *knobs)
+static int64_t timed_context(int64_t tokens)
 {
-    const problem_shape *shape = space->shape;
-    return attention_make_plan(shape->formats[0]->format, (int)shape->sizes.cols,
-                               shape->formats[1]->format, (int)shape->sizes.value_cols,
-                               space->target, knobs);
+    return tokens < 64 ? 2048 : 512 + tokens;
 }
 
-/* Sixteen-bit products are not those that the ceilings measure. They do the work of two floats. */
-static problem_cost cost(const problem_space *space, const knob_set *knobs, int64_t tokens)
+/* Of one query head. */
+static double head_products(const problem_sizes *sizes, int64_t tokens)
 {
-    const problem_sizes *sizes = &space->shape->sizes;
-    const attention_plan plan = plan_of(space, knobs);
-    const double context = (double)timed_context(tokens), heads = (double)sizes->rows;
-    const double scores =
-        heads * (double)(sizes->group * tokens) * (context - (double)(tokens - 1) / 2);
-    return (problem_cost){.bytes = heads * context * (plan.key.bytes + plan.value.bytes),
-                          .products =
-                              scores * (plan.key.size + plan.value.size) / (1 + plan.integer)};
+    const double seen = (double)timed_context(tokens) - (double)(tokens - 1) / 2;
+    return (double)tokens * seen * (double)(sizes->cols + sizes->value_cols);
 }
 
-static bsk_status bind_kernel(bsk_context *context, const problem_space *space,
-                              const knob_set *knobs, const kernel_entry *kernel, void *bound)
+problem_cost attention_cost(const problem_shape *shape, int64_t tokens)
 {
-    const attention_plan plan = plan_of(space, knobs);
-    const bsk_status status =
-        attention_reserve(&context->attention, &plan, context->params.threads);
-    if (!status)
-        *(attention_kernel *)bound = attention_bind(&kernel->module, &plan);
-    return status;
+    const problem_sizes *sizes = &shape->sizes;
+    const int64_t bytes = format_row_bytes(shape->formats[0]->format, sizes->cols) +
+                          format_row_bytes(shape->formats[1]->format, sizes->value_cols);
+    return (problem_cost){(double)(sizes->rows * bytes) * (double)timed_context(tokens),
+                          (double)(sizes->rows * sizes->group) * head_products(sizes, tokens)};
 }
 
-attention_job attention_prepare(const bsk_context *context, const shape_entry *shape,
-                                const attention_call *call)
+static attention_tensor dense(int64_t heads, int64_t bytes)
 {
-    return attention_divide(shape_choice_for(shape, call->tokens)->bound, &context->attention, call,
-                            pool_threads(context->pool));
+    return (attention_tensor){NULL, heads * bytes, bytes, 0};
 }
 
-const operation attention_operation = {
-    .name = "attention",
-    .kind = BSK_ATTENTION,
-    .revision = 1,
-    .layout = "file",
-    .buckets = buckets,
-    .bucket_count = sizeof buckets / sizeof *buckets,
-    .knobs = &(const knob_table){knob_rows, ATTENTION_KNOBS},
-    .admit = admit,
-    .suits = suits,
-    .fit = fit,
-    .default_knobs = default_knobs,
-    .simplest_knobs = simplest_knobs,
-    .seeds = seeds,
-    .code_knobs = code_knobs,
-    .describe = describe,
-    .cost = cost,
-    .bind = bind_kernel,
-    .bound_size = sizeof(attention_kernel),
-};
+attention_call timed_call(const weight_format *keys, const weight_format *values,
+                          const problem_sizes *sizes, int64_t tokens, double products,
+                          double *share)
+{
+    enum { MOST_HEADS = 32, MOST_GROUP = 64, MOST_TOKENS = 512 };
+    attention_call call = {.tokens = min_i64(tokens, MOST_TOKENS),
+                           .sequences = 1,
+                           .group = min_i64(sizes->group, MOST_GROUP),
+                           .causal = true,
+                           .scale = 0.125f};
+    const double of_group = (double)call.group * head_products(sizes, call.tokens);
+    call.context = timed_context(call.tokens);
+    call.kv_heads = min_i64(sizes->rows, (int64_t)fmax(1, fmin(products / of_group, MOST_HEADS)));
+    call.q = dense(call.kv_heads * call.group, 4 * sizes->cols);
+    call.k = dense(call.kv_heads, format_row_bytes(keys, sizes->cols));
+    call.v = dense(call.kv_heads, format_row_bytes(values, sizes->value_cols));
+    call.output = dense(call.kv_heads * call.group, 4 * sizes->value_cols);
+    *share = (double)call.kv_heads * of_group /
+             ((double)(sizes->rows * sizes->group) * head_products(sizes, tokens));
+    return call;
+}

@@ -72,7 +72,7 @@ static bsk_status make_cache(attention_trial *t, const trial_case *c, int buffer
     const int size = buffer == TRIAL_K ? t->rows.key_size : t->rows.value_size;
     attention_tensor *cache = buffer == TRIAL_K ? &t->call.k : &t->call.v;
     const bsk_status status = make_tensor(t, buffer, format_row_bytes(format, size),
-                                          c->heads_apart ? 6 : 0, c->context, c->kv_heads, cache);
+                                          c->heads_apart ? 16 : 0, c->context, c->kv_heads, cache);
     for (int64_t head = 0; !status && head < (int64_t)c->sequences * c->kv_heads; head++) {
         for (int64_t at = 0; at < c->context; at++) {
             const uint8_t *row = attention_row(cache, head / c->kv_heads, head % c->kv_heads, at);
@@ -251,7 +251,7 @@ bsk_status check_attention(attention_check *check, const attention_rows *rows, b
     for (int i = 0; i < CHECK_TRIALS && !status; i++) {
         trial_poison_output(&check->trials[i]);
         if (!(status = run(user, &check->trials[i])))
-            status = trial_compare(&check->trials[i], rounds ? 1e-3 : 1e-5);
+            status = trial_compare(&check->trials[i], rounds ? ROUNDED_TOLERANCE : FLOAT_TOLERANCE);
     }
     for (int i = 1; i >= 0 && !status; i--) {
         trial_errors(&check->trials[i], error, limit);

@@ -40,6 +40,10 @@ bsk_status trial_make(attention_trial *trial, const attention_rows *rows, const 
 void trial_free(attention_trial *trial);
 void trial_poison_output(const attention_trial *trial);
 
+/* For kernels whose products are float32, and for those that round to 16 bits. */
+#define FLOAT_TOLERANCE 1e-5
+#define ROUNDED_TOLERANCE 1e-3
+
 /* Fails with BSK_NO_KERNEL unless each output is within `tolerance` times its query's size of the
  * answer, and the gaps are untouched. */
 bsk_status trial_compare(const attention_trial *trial, double tolerance);

@@ -1,5 +1,4 @@
 /* The worker's entry for CPU attention. */
-#include <math.h>
 #include <string.h>
 
 #include "runtime/attention/operation.h"
@@ -90,20 +89,15 @@ static bsk_status ready_caches(const worker_task *task)
     return status;
 }
 
-static bsk_status ready_tokens(size_t floats)
+static bsk_status ready_tokens(size_t size)
 {
-    if (4 * floats <= kept.tokens.size)
+    if (size <= kept.tokens.size)
         return BSK_OK;
-    const bsk_status status = buffer_reserve(&kept.tokens, 4 * floats);
+    const bsk_status status = buffer_reserve(&kept.tokens, size);
     random_source random = {2};
     for (size_t i = 0; !status && i < kept.tokens.size / 4; i++)
         ((float *)(void *)kept.tokens.bytes)[i] = (float)random_normal(&random);
     return status;
-}
-
-static attention_tensor dense(const void *base, int64_t heads, int64_t bytes)
-{
-    return (attention_tensor){base, heads * bytes, bytes, 0};
 }
 
 static void run_next_copy(void *user)
@@ -116,42 +110,28 @@ static void run_next_copy(void *user)
     run_call(r, &call);
 }
 
-/* A large problem is timed on fewer heads, queries or tokens, and scaled up. */
 static bsk_status time_sample(const worker_task *task, worker_reply *reply)
 {
-    enum { MOST_HEADS = 32, MOST_GROUP = 64, MOST_TOKENS = 512 };
     const worker_request *request = task->request;
     const attention_plan plan = plan_of(task);
-    const int64_t tokens = min_i64(request->tokens, MOST_TOKENS), context = timed_context(tokens);
-    const int64_t group = min_i64(request->sizes.group, MOST_GROUP);
-    const double a_head = (double)(group * tokens * context * (plan.key.size + plan.value.size));
-    const int64_t affordable =
-        (int64_t)fmin(request->effort * request->threads / a_head, MOST_HEADS);
-    const int64_t kv_heads = min_i64(request->sizes.rows, max_i64(affordable, 1));
-    const int64_t heads = kv_heads * group, query_floats = tokens * heads * plan.key.size;
+    double share;
+    const attention_call call =
+        timed_call(plan.key.format, plan.value.format, &request->sizes, request->tokens,
+                   request->effort * request->threads, &share);
     runner r;
     bsk_status status;
     if ((status = runner_make(&r, task, &plan)) || (status = ready_caches(task)) ||
-        (status = ready_tokens((size_t)(query_floats + tokens * heads * plan.value.size))))
+        (status = ready_tokens((size_t)(call.tokens * (call.q.row + call.output.row)))))
         return status;
     const int64_t half = (int64_t)streamed_bytes(request->cache_bytes) / 2;
-    r.call = (attention_call){
-        .q = dense(kept.tokens.bytes, heads, 4 * (int64_t)plan.key.size),
-        .k = dense(kept.caches.bytes, kv_heads, plan.key.bytes),
-        .v = dense(kept.caches.bytes + half, kv_heads, plan.value.bytes),
-        .output = dense(kept.tokens.bytes + 4 * query_floats, heads, 4 * (int64_t)plan.value.size),
-        .tokens = tokens,
-        .context = context,
-        .sequences = 1,
-        .kv_heads = kv_heads,
-        .group = group,
-        .causal = true,
-        .scale = 0.125f};
-    r.copies = half / (context * max_i64(r.call.k.row, r.call.v.row));
+    r.call = call;
+    r.call.q.base = kept.tokens.bytes;
+    r.call.output.base = kept.tokens.bytes + call.tokens * call.q.row;
+    r.call.k.base = kept.caches.bytes;
+    r.call.v.base = kept.caches.bytes + half;
+    r.copies = half / (call.context * max_i64(call.k.row, call.v.row));
     time_calls(task->pool, run_next_copy, &r, reply);
-    reply->seconds *= (double)(request->sizes.rows * request->sizes.group) / (double)heads *
-                      (double)request->tokens / (double)tokens *
-                      (double)timed_context(request->tokens) / (double)context;
+    reply->seconds /= share;
     return BSK_OK;
 }
 

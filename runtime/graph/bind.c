@@ -5,6 +5,7 @@
 #include "runtime/attention/launch.h"
 #include "runtime/graph/plain_matmul.h"
 #include "runtime/graph/plan.h"
+#include "runtime/graph_gpu/bind.h"
 #include "runtime/kernels.h"
 
 const operation rows_operation = {.name = "rows"};
@@ -32,22 +33,27 @@ static bsk_status find_row_kernel(plan_builder *b, const row_draft *draft,
     return BSK_OK;
 }
 
-/* A table that an earlier stage fills, or a new one with its stage. */
-static bsk_status find_rope_table(plan_builder *b, const graph_node *rope, const uint8_t **rows)
+static bsk_status add_rope_table(plan_builder *b, rope_table *table)
 {
-    rope_table wanted = rope_table_for(rope);
+    table->rows = plan_keep(b->plan, NULL, (size_t)(8 * table->tokens * table->params.dims));
+    return table->rows ? plan_add_stage(b->plan, rope_stage(table), 0) : OUT_OF_MEMORY();
+}
+
+bsk_status find_rope_table(plan_builder *b, const graph_node *rope, const uint8_t **rows)
+{
+    const rope_table wanted = rope_table_for(rope);
     for (int i = 0; i < min_i64(b->table_count, MEMO_TABLES); i++) {
         *rows = (const uint8_t *)b->tables[i]->rows;
         if (rope_tables_equal(b->tables[i], &wanted))
             return BSK_OK;
     }
-    wanted.rows = plan_keep(b->plan, NULL, (size_t)(8 * wanted.tokens * wanted.params.dims));
-    const rope_table *table = plan_keep(b->plan, &wanted, sizeof wanted);
-    if (!wanted.rows || !table)
+    rope_table *table = plan_keep(b->plan, &wanted, sizeof wanted);
+    if (!table)
         return OUT_OF_MEMORY();
-    *rows = (const uint8_t *)wanted.rows;
+    const bsk_status status = (b->plan->sequence ? gpu_add_rope_table : add_rope_table)(b, table);
+    *rows = (const uint8_t *)table->rows;
     b->tables[b->table_count++ % MEMO_TABLES] = table;
-    return plan_add_stage(b->plan, rope_stage(table), 0);
+    return status;
 }
 
 /* Gives NULL for a group that needs no program. */
@@ -183,11 +189,11 @@ static void attend(const void *job, int64_t first, int64_t end, runner *r)
         attention_item(job, first, r->thread);
 }
 
-static bsk_status bind_attention(bsk_plan *plan, const graph_node *node)
+attention_call attention_call_of(const graph_node *node)
 {
     const view *q = node->source, *k = q + 1, *result = &node->result;
     const bsk_node *given = node->given;
-    const attention_call call = {
+    return (attention_call){
         .q = rows_and_heads(q),
         .k = rows_and_heads(k),
         .v = rows_and_heads(q + 2),
@@ -203,6 +209,11 @@ static bsk_status bind_attention(bsk_plan *plan, const graph_node *node)
         .window = given->window,
         .scale = given->scale != 0 ? given->scale : 1 / sqrtf((float)q->size[0]),
         .soft_cap = given->soft_cap};
+}
+
+static bsk_status bind_attention(bsk_plan *plan, const graph_node *node)
+{
+    const attention_call call = attention_call_of(node);
     const attention_job job = attention_prepare(plan->context, node->shape, &call);
     const attention_job *kept = plan_keep(plan, &job, sizeof job);
     return kept ? plan_add_stage(plan, (stage){attend, kept, job.items, 1, 1}, 0) : OUT_OF_MEMORY();

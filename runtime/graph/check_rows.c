@@ -2,20 +2,21 @@
  *
  * A program may be any formula, so no fixed tolerance suits. The reference runs again with noise of
  * float32's size on each step, and a row may be off by a few times what that does to it. */
+#include "runtime/graph/check_rows.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/graph/reference.h"
 #include "runtime/worker/fixture.h"
-#include "runtime/worker/operation.h"
 
 enum {
     INNER = 2,
     OUTER = 2,
     ROWS = INNER * OUTER,
     WIDEST = 4 * ROW_LONGEST_BLOCK,
-    GAP = 12, /* bytes after each row */
+    GAP = 8, /* bytes after each row; an index stays aligned */
     NOISY_RUNS = 3,
 };
 static const double noise = 1e-6, noise_allowed = 16;
@@ -29,6 +30,7 @@ typedef struct {
 
 typedef struct {
     const row_program *program;
+    rows_runner *run;
     random_source random;
     int64_t width, turned;
     bool positive; /* inputs, so that roots and quotients are checked too */
@@ -84,8 +86,9 @@ static bsk_status make_operand(trial *t, int operand, const worker_task *task, b
     return BSK_OK;
 }
 
-static int32_t run_kernel(const trial *t, const worker_task *task)
+static bsk_status run_kernel(const trial *t, const worker_task *task)
 {
+    trial_memory memory[ROW_MAX_OPERANDS];
     int32_t fault = 0;
     kernel_arg args[ROWS_MAX_ARGS] = {
         [ROWS_WIDTH].number = t->width,      [ROWS_INNER].number = INNER,
@@ -94,14 +97,15 @@ static int32_t run_kernel(const trial *t, const worker_task *task)
     kernel_arg *arg = args + ROWS_OPERANDS;
     for (int i = 0; i < t->program->operand_count; i++, arg += OPERAND_ARGS) {
         const trial_operand *o = &t->operands[i];
+        memory[i] = (trial_memory){o->memory.bytes, (size_t)o->size};
         arg[OPERAND_DATA].pointer = o->memory.bytes;
         arg[OPERAND_STEP].number = o->format ? o->step : o[1].row_bytes + GAP;
         arg[OPERAND_INNER].number = t->program->operands[i].indexed ? 0 : o->row_bytes + GAP;
         arg[OPERAND_OUTER].number = INNER * arg[OPERAND_INNER].number;
         arg[OPERAND_LIMIT].number = ROWS;
     }
-    module_function(task->module, "rows")(args);
-    return fault;
+    const bsk_status status = t->run(task, args, memory);
+    return fault ? FAIL(BSK_NO_KERNEL, "a row kernel refuses a good index") : status;
 }
 
 static void turn(const trial *t, row_step step, int row, const double *x, double *result)
@@ -219,8 +223,8 @@ static bsk_status run_trial(trial *t, const worker_task *task)
     }
     for (int i = 0; i < p->operand_count && !status; i++)
         status = make_operand(t, i, task, i == table);
-    if (!status && run_kernel(t, task))
-        return FAIL(BSK_NO_KERNEL, "a row kernel refuses a good index");
+    if (!status)
+        status = run_kernel(t, task);
     for (int row = 0; row < ROWS && !status; row++)
         status = compare_row(t, row);
     for (const trial_operand *o = t->operands; o < t->operands + p->operand_count; o++)
@@ -231,12 +235,13 @@ static bsk_status run_trial(trial *t, const worker_task *task)
 }
 
 /* Whole vectors and a ragged edge on each side of a turn, then the shortest rows. */
-static bsk_status check_rows(const worker_task *task, worker_reply *reply)
+bsk_status check_rows_with(const worker_task *task, rows_runner *run)
 {
     trial *t = calloc(1, sizeof *t);
     if (!t)
         return OUT_OF_MEMORY();
     t->program = task->spec;
+    t->run = run;
     int64_t block = 1;
     for (int i = 0; i < MAX_FORMATS && task->formats[i]; i++)
         block = max_i64(block, task->formats[i]->format->elements);
@@ -253,6 +258,18 @@ static bsk_status check_rows(const worker_task *task, worker_reply *reply)
     }
     free(t);
     return status;
+}
+
+static bsk_status run_on_cpu(const worker_task *task, const kernel_arg *args,
+                             const trial_memory *memory)
+{
+    module_function(task->module, "rows")(args);
+    return BSK_OK;
+}
+
+static bsk_status check_rows(const worker_task *task, worker_reply *reply)
+{
+    return check_rows_with(task, run_on_cpu);
 }
 
 static void build_rows(ir_builder *b, const worker_task *task)

@@ -63,14 +63,13 @@ bool rope_tables_equal(const rope_table *x, const rope_table *y)
            x->writers[0] == y->writers[0] && x->writers[1] == y->writers[1];
 }
 
-static double pair_scale(const rope_table *table, int pair)
+double rope_rate(const bsk_rope_params *p, int pair)
 {
-    const bsk_rope_params *p = &table->params;
-    const float ramp = ((float)pair - p->yarn_low) / fmaxf(p->yarn_high - p->yarn_low, 0.001f);
-    const double unscaled = (double)(p->yarn * (1 - fminf(fmaxf(ramp, 0), 1)));
-    const float divisor =
-        table->divisors ? float_at(table->divisors + pair * table->divisor_stride) : 1;
-    return (unscaled + (1 - unscaled) * (double)p->scale) / (double)divisor;
+    const double low = (double)p->yarn_low;
+    const double ramp = (pair - low) / fmax((double)p->yarn_high - low, 0.001);
+    const double unscaled = (double)p->yarn * (1 - fmin(fmax(ramp, 0), 1));
+    const double frequency = pow((double)p->base, -2.0 * pair / p->dims) / (2 * M_PI);
+    return frequency * (unscaled + (1 - unscaled) * (double)p->scale);
 }
 
 /* Angles are float64 until they are within one turn, so that far positions lose nothing. */
@@ -78,10 +77,10 @@ static void fill_rope_rows(const void *work, int64_t first, int64_t end, runner 
 {
     const rope_table *table = work;
     const bsk_rope_params *p = &table->params;
-    const double ratio = pow((double)p->base, -2.0 / p->dims);
-    double frequency = 1 / (2 * M_PI);
-    for (int pair = 0; pair < p->dims / 2; pair++, frequency *= ratio) {
-        const double turns_a_position = frequency * pair_scale(table, pair);
+    for (int pair = 0; pair < p->dims / 2; pair++) {
+        const float divisor =
+            table->divisors ? float_at(table->divisors + pair * table->divisor_stride) : 1;
+        const double turns_a_position = rope_rate(p, pair) / (double)divisor;
         const int one = p->neox ? pair : 2 * pair, other = one + (p->neox ? p->dims / 2 : 1);
         for (int64_t token = first; token < end; token++) {
             const double turns =

@@ -15,6 +15,8 @@ typedef struct {
 
 rope_table rope_table_for(const graph_node *rope);
 bool rope_tables_equal(const rope_table *x, const rope_table *y);
+/* A pair's turns for each position, before its divisor. */
+double rope_rate(const bsk_rope_params *params, int pair);
 stage rope_stage(const rope_table *table);
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/graph/plain_matmul.h"
+#include "runtime/graph_gpu/bind.h"
 
 enum { MOST_RANKED = 1024, WIDEST_PANEL = IR_MAX_LANES / 4 };
 
@@ -316,8 +317,6 @@ bsk_status node_make(format_memo *memo, const bsk_node *given, graph_node *node)
     const op_info *info = op_describe(given->op);
     if (!info)
         return FAIL(BSK_UNSUPPORTED, "there is no operation %d", (int)given->op);
-    if (memo->context->gpu)
-        return FAIL(BSK_UNSUPPORTED, "graphs run only on the CPU");
     node->given = given;
     node->kind = NODE_ALONE;
     node->shape = NULL;
@@ -327,5 +326,7 @@ bsk_status node_make(format_memo *memo, const bsk_node *given, graph_node *node)
         status = take_source(memo, node, i, *wanted);
     if (!status)
         status = info->check(memo, node);
+    if (!status && memo->context->gpu)
+        status = gpu_node_check(node);
     return status ? FAIL(status, "%s: %s", info->name, bsk_last_error()) : BSK_OK;
 }

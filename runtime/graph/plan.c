@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/graph_gpu/bind.h"
 #include "runtime/tune.h"
 
 enum { CHUNK_BYTES = 64 << 10, LINE = 64 };
@@ -122,15 +123,16 @@ static bsk_status bind_passes(plan_builder *builder, int count)
     bsk_status status = find_format(context, "f32", &draft->floats);
     int passes = 0;
     for (draft->first = 0; draft->first < count && !status; draft->first += draft->count) {
-        fuse_pass(draft, count);
+        fuse_pass(draft, context->gpu ? gpu_pass_end(draft, count) : count);
         if (context_logs(context, BSK_LOG_PLAN))
             log_pass(context, draft, passes);
         passes++;
-        status = bind_pass(builder);
+        status = (context->gpu ? gpu_bind_pass : bind_pass)(builder);
     }
     if (!status)
         context_log(context, BSK_LOG_PLAN, "%d nodes in %d passes, with %d stages", count, passes,
-                    builder->plan->stage_count);
+                    context->gpu ? sequence_length(builder->plan->sequence)
+                                 : builder->plan->stage_count);
     return status;
 }
 
@@ -150,11 +152,26 @@ static bsk_status build(bsk_plan *plan, const bsk_node *given, int count)
     graph_node *nodes = malloc(((size_t)count + 1) * sizeof *nodes);
     plan_builder builder = {plan, .draft.nodes = nodes};
     bsk_status status = nodes ? check_nodes(plan->context, given, nodes, count) : OUT_OF_MEMORY();
+    if (!status && plan->context->gpu)
+        status = sequence_create(plan->context->gpu, &plan->sequence);
     if (!status && !(status = trace_flow(nodes, count)) &&
         !(status = ready_shapes(plan->context, nodes, count)))
         status = bind_passes(&builder, count);
     free(nodes);
-    return status ? status : reserve_workspace(plan);
+    return status           ? status
+           : plan->sequence ? sequence_finish(plan->sequence)
+                            : reserve_workspace(plan);
+}
+
+static void free_plan(bsk_plan *plan)
+{
+    sequence_destroy(plan->sequence);
+    for (plan_chunk *chunk = plan->chunks, *next; chunk; chunk = next) {
+        next = chunk->next;
+        free(chunk);
+    }
+    free(plan->stages);
+    free(plan);
 }
 
 bsk_status bsk_plan_create(bsk_context *context, const bsk_node *nodes, size_t count,
@@ -174,7 +191,7 @@ bsk_status bsk_plan_create(bsk_context *context, const bsk_node *nodes, size_t c
     context_enter(context);
     const bsk_status status = build(made, nodes, (int)count);
     if (status)
-        bsk_plan_destroy(made);
+        free_plan(made);
     else
         *plan = made;
     return context_leave(context, status);
@@ -185,10 +202,12 @@ bsk_status bsk_plan_run(bsk_plan *plan)
     REQUIRE(plan);
     bsk_context *context = plan->context;
     context_enter(context);
-    const bool sound = !plan->stage_count ||
-                       run_stages(context->pool, plan->stages, plan->counters, plan->stage_count,
-                                  &context->space, scratch_stride(plan->scratch_bytes));
-    return context_leave(context, sound ? BSK_OK
+    bool sound = true;
+    if (plan->stage_count)
+        sound = run_stages(context->pool, plan->stages, plan->counters, plan->stage_count,
+                           &context->space, scratch_stride(plan->scratch_bytes));
+    const bsk_status status = plan->sequence ? sequence_run(plan->sequence, &sound) : BSK_OK;
+    return context_leave(context, sound ? status
                                         : FAIL(BSK_INVALID, "an index is out of range: the rows "
                                                             "that it picks were skipped"));
 }
@@ -197,10 +216,12 @@ void bsk_plan_destroy(bsk_plan *plan)
 {
     if (!plan)
         return;
-    for (plan_chunk *chunk = plan->chunks, *next; chunk; chunk = next) {
-        next = chunk->next;
-        free(chunk);
+    if (!plan->sequence) {
+        free_plan(plan);
+        return;
     }
-    free(plan->stages);
-    free(plan);
+    bsk_context *context = plan->context;
+    context_enter(context);
+    free_plan(plan);
+    context_leave(context, BSK_OK);
 }

@@ -1,6 +1,7 @@
 /* A plan, and what is needed only while it is being made. */
 #pragma once
 
+#include "runtime/attention/call.h"
 #include "runtime/graph/fuse.h"
 #include "runtime/graph/lone_stages.h"
 
@@ -15,6 +16,7 @@ struct bsk_plan {
     work_shares *counters;
     int stage_count, stage_capacity;
     int64_t scratch_bytes, shared_bytes; /* of the context's workspace */
+    struct gpu_sequence *sequence;       /* on a GPU, in place of the stages */
 };
 
 /* Layers repeat, so what the last few needed is kept at hand. */
@@ -43,3 +45,6 @@ bsk_status plan_add_stage(bsk_plan *plan, stage added, int64_t scratch_bytes);
 
 /* bind.c: adds the stages of the builder's draft. */
 bsk_status bind_pass(plan_builder *builder);
+/* A table that an earlier stage fills, or a new one with its stage. */
+bsk_status find_rope_table(plan_builder *b, const graph_node *rope, const uint8_t **rows);
+attention_call attention_call_of(const graph_node *node);

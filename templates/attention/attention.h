@@ -5,7 +5,7 @@
  * The code depends on the formats, the head sizes and the knobs, and on nothing else. */
 #pragma once
 
-#include "jit/ir.h"
+#include "templates/attention/scores.h"
 #include "templates/format.h"
 #include "templates/knobs.h"
 
@@ -30,10 +30,6 @@ enum {
     LANES_QUERIES,  /* a strip is a vector of queries, and a tile is first staged in scratch */
 };
 enum { PRODUCTS_FLOAT32, PRODUCTS_INT16 };
-
-/* Scores are in powers of two. A hidden one is finite, and far below where the maximum starts. */
-#define HIDDEN_SCORE (-1e30f)
-#define LOWEST_MAXIMUM (-1e29f)
 
 /* Strides are in bytes. Scratch memory is aligned for vectors. */
 enum {

@@ -55,11 +55,6 @@ static inline ir_val broadcast_float(ir_builder *b, ir_address from)
     return ir_as(b, IR_F32, ir_read(b, PRIM_BROADCAST, from));
 }
 
-static inline ir_val times(ir_builder *b, ir_val x, float factor)
-{
-    return ir_binary(b, IR_MUL, x, ir_floats(b, factor));
-}
-
 /* rows.c */
 
 /* The first element of a row's `vector`. */
@@ -80,19 +75,11 @@ ir_val row_in_run(ir_builder *b, row_run run, ir_val position);
 /* Prefetches the row that lies ahead of the one at `address`. */
 void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val address);
 
-/* softmax.c */
-
-/* `score` plus the float `bias`, or a hidden score where that is minus infinity. */
-ir_val masked_score(ir_builder *b, ir_val score, ir_val bias);
-/* 2^x for x up to 0. It is exactly 0 for a hidden score and, unlike ir_exp, keeps a NaN. */
-ir_val power_of_two(ir_builder *b, ir_val x, bool coarse);
-
 /* stage.c */
 
 /* The unit in which a row, given its sum of squares and largest magnitude, becomes int16. The dot
  * product of two such rows fits an int32. */
 ir_val dot_step(ir_builder *b, ir_val squares, ir_val largest);
-ir_val magnitude(ir_builder *b, ir_val x);
 /* Two vectors of floats, times `factor` and rounded, as the halves of each lane. */
 ir_val pack_pair(ir_builder *b, ir_val low, ir_val high, ir_val factor);
 enum { LARGEST_STAGED_VALUE = 16383 };

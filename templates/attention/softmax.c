@@ -1,59 +1,19 @@
 /* The online softmax, which is the same whatever the lanes are, and the kernel's functions. */
 #include "templates/attention/parts.h"
 
-static const float log2_e = 0x1.715476p0f;
-
 static const lane_scheme *scheme_of(const attention_plan *plan)
 {
     return plan->staged ? &query_lanes : &element_lanes;
 }
 
-ir_val masked_score(ir_builder *b, ir_val score, ir_val bias)
-{
-    const ir_val below_any_half = ir_binary(b, IR_ADD, bias, ir_floats(b, 1e5f));
-    const ir_val biased = ir_fma(b, bias, ir_floats(b, log2_e), score);
-    return ir_select_negative(b, below_any_half, ir_floats(b, HIDDEN_SCORE), biased);
-}
-
-/* The series are minimax fits from -0.5 to 0.5, with relative errors of 9e-8 and 3e-6. */
-ir_val power_of_two(ir_builder *b, ir_val x, bool coarse)
-{
-    static const float series[2][6] = {
-        {0.00132647973f, 0.00967153826f, 0.0555073382f, 0.240222417f, 0.693146977f, 1},
-        {0.00958296607f, 0.055906706f, 0.240240984f, 0.693124162f, 1}};
-    const float rounder = 0x1.8p23f;
-    const ir_val rounded = ir_binary(b, IR_ADD, x, ir_floats(b, rounder + 127));
-    const ir_val whole = ir_binary(b, IR_SUB, rounded, ir_floats(b, rounder + 127));
-    const ir_val fraction = ir_binary(b, IR_SUB, x, whole);
-    ir_val sum = ir_floats(b, series[coarse][0]);
-    for (int i = 1; i < 6 - coarse; i++)
-        sum = ir_fma(b, sum, fraction, ir_floats(b, series[coarse][i]));
-    const ir_val exponent =
-        ir_as(b, IR_U32, ir_apply2(b, PRIM_FMAX, rounded, ir_floats(b, rounder)));
-    return ir_binary(b, IR_MUL, sum, ir_as(b, IR_F32, ir_immediate(b, IR_SHL, exponent, 23)));
-}
-
-/* The factor that takes sums from their own maximum to a larger one. */
-static ir_val rescaling(ir_builder *b, ir_val own, ir_val larger)
-{
-    return power_of_two(b, ir_binary(b, IR_SUB, own, larger), false);
-}
-
-/* tanh |y| = (1 - e) / (1 + e), where e = exp(-2 |y|). */
 static void cap_scores(const tile_update *u, ir_val cap_address)
 {
     ir_builder *b = u->b;
-    const ir_val cap = times(b, broadcast_float(b, ir_at(cap_address, 0)), log2_e);
-    const ir_val rate = ir_binary(b, IR_DIV, ir_floats(b, -2 * log2_e), cap);
+    const ir_val cap = broadcast_float(b, ir_at(cap_address, 0));
     const ir_val strip = ir_repeat(b, ir_index(b, u->plan->strips));
     const ir_val first = nth(b, u->scores, strip, u->plan->score_pitch).base;
     const ir_address at = nth(b, first, ir_repeat(b, u->steps), u->plan->vector_bytes);
-    const ir_val score = load_floats(b, at), size = magnitude(b, score);
-    const ir_val e = power_of_two(b, ir_binary(b, IR_MUL, size, rate), false);
-    const ir_val above = ir_binary(b, IR_SUB, ir_floats(b, 1), e);
-    const ir_val ratio = ir_binary(b, IR_DIV, above, ir_binary(b, IR_ADD, e, ir_floats(b, 1)));
-    const ir_val sign = ir_immediate(b, IR_AND, ir_as(b, IR_I32, score), INT32_MIN);
-    ir_store(b, at, ir_binary(b, IR_XOR, ir_as(b, IR_I32, ir_binary(b, IR_MUL, ratio, cap)), sign));
+    ir_store(b, at, capped_score(b, load_floats(b, at), cap));
     ir_end(b);
     ir_end(b);
 }

@@ -9,11 +9,6 @@
 
 static const float smallest_step = 1e-30f;
 
-ir_val magnitude(ir_builder *b, ir_val x)
-{
-    return ir_as(b, IR_F32, ir_immediate(b, IR_AND, ir_as(b, IR_I32, x), INT32_MAX));
-}
-
 /* Rows have a length of 46,000 at most, whose square is below 2^31. */
 ir_val dot_step(ir_builder *b, ir_val squares, ir_val largest)
 {

@@ -1,10 +1,9 @@
 /* The attention template and its launcher, against the reference. */
 #include <math.h>
 
-#include "runtime/attention/trial.h"
 #include "runtime/problem.h"
 #include "runtime/tune.h"
-#include "tests/support.h"
+#include "tests/attention/cases.h"
 
 static const char *const cache_formats[] = {"f16", "bf16", "f32", "q8_0", "q4_0"};
 
@@ -61,8 +60,8 @@ static void expect_right(subject *s, const attention_trial *trial)
 {
     trial_poison_output(trial);
     run_trial(s, trial);
-    EXPECT(!trial_compare(trial, s->kernel.plan.integer ? 1e-3 : 1e-5), "%s: %s", s->name,
-           bsk_last_error());
+    EXPECT(!trial_compare(trial, s->kernel.plan.integer ? ROUNDED_TOLERANCE : FLOAT_TOLERANCE),
+           "%s: %s", s->name, bsk_last_error());
 }
 
 /* One thread takes the items backwards, as they are cut for `threads`. */
@@ -90,22 +89,6 @@ static knob_set random_attention_knobs(int kind)
                        [ATTENTION_PARTS] = 2 << random_between(0, 2),
                        [ATTENTION_SPAN] = 32 << random_between(0, 3),
                        [ATTENTION_PREFETCH] = random_between(0, 1)}};
-}
-
-static trial_case random_case(void)
-{
-    trial_case c = {.tokens = random_between(0, 1) ? 1 : random_between(2, 30)};
-    c.context = random_between(1, random_between(0, 1) ? 20 : 300);
-    c.sequences = random_between(1, 2);
-    c.kv_heads = random_between(1, c.tokens > 1 ? 2 : 5);
-    c.group = random_between(1, c.tokens > 1 ? 3 : 9);
-    c.mask = (mask_kind)random_between(0, MASK_KINDS - 1);
-    c.causal = random_between(0, 1);
-    c.window = random_between(0, 1) ? 0 : random_between(1, 100);
-    c.soft_cap = random_between(0, 3) ? 0 : (float)random_between(1, 30);
-    c.sinks = random_between(0, 1);
-    c.heads_apart = random_between(0, 1);
-    return c;
 }
 
 static int random_size(const char *format, int most)
@@ -136,7 +119,7 @@ static void random_kernels_match_the_reference(void **state)
             subject_make(target, keys, key_size, values, value_size, random_attention_knobs(i % 3));
         for (int round = 0; round < 6; round++) {
             attention_trial trial;
-            const trial_case wanted = random_case();
+            const trial_case wanted = random_trial_case();
             EXPECT_OK(trial_make(&trial, &s.rows, &wanted, &test_random));
             expect_right(&s, &trial);
             expect_same_bits(&s, &trial, 1);
@@ -258,7 +241,8 @@ static void expect_default_kernels(bsk_context *context, const bsk_shape *wanted
         EXPECT_OK(trial_make(&trial, &rows, &c, &test_random));
         const attention_job job = attention_prepare(context, shape, &trial.call);
         launch_attention(context->pool, &job);
-        EXPECT_OK(trial_compare(&trial, context->params.float_activations ? 1e-5 : 1e-3));
+        EXPECT_OK(trial_compare(&trial, context->params.float_activations ? FLOAT_TOLERANCE
+                                                                          : ROUNDED_TOLERANCE));
         trial_free(&trial);
     }
     context_leave(context, BSK_OK);

@@ -1,0 +1,121 @@
+#include "templates/graph_gpu/parts.h"
+
+/* It keeps two primitives whole, for close_kernel() to turn into choices. */
+static const jit_target one_lane = {.name = "one-lane",
+                                    .vector_bytes = 4,
+                                    .spellings = {[PRIM_FMAX] = {"max"}, [PRIM_FMIN] = {"min"}}};
+
+void open_kernel(ir_builder *b, const char *name, int threads)
+{
+    b->target = &one_lane;
+    gpu_function(b, name, threads);
+    gpu_apply0(b, GPU_ADMIT_NEXT);
+    gpu_apply0(b, GPU_AWAIT_INPUTS);
+}
+
+void close_kernel(ir_builder *b)
+{
+    ir_end(b);
+    for (ir_node *node = b->nodes; node < b->nodes + b->count; node++) {
+        if (node->op != IR_PRIMITIVE)
+            continue;
+        const ir_val x = node->arg[1], y = node->arg[2];
+        const bool least = node->primitive == PRIM_FMIN;
+        *node = (ir_node){IR_CHOOSE, node->type, {least ? x : y, least ? y : x, x, y}};
+    }
+}
+
+ir_val table_value(ir_builder *b, ir_kind kind, size_t offset)
+{
+    const ir_val table = ir_arg(b, IR_PTR, 0);
+    const ir_val value =
+        ir_load(b, ir_scalar(kind == IR_PTR ? IR_I64 : kind), ir_at(table, (int64_t)offset));
+    if (kind != IR_PTR)
+        return value;
+    return ir_binary(b, IR_ADD, table,
+                     ir_binary(b, IR_SUB, value, ir_arg(b, IR_I64, TABLE_ADDRESS)));
+}
+
+ir_val divide(ir_builder *b, ir_val *x, ir_val divisor)
+{
+    const ir_val dividend = ir_as(b, IR_U32, *x);
+    const ir_val quotient =
+        ir_as(b, IR_I32, ir_binary(b, IR_DIV, dividend, ir_as(b, IR_U32, divisor)));
+    *x = ir_binary(b, IR_SUB, *x, ir_binary(b, IR_MUL, quotient, divisor));
+    return quotient;
+}
+
+void place_row(ir_builder *b, size_t grid, ir_val row, ir_val place[3])
+{
+    place[0] = row;
+    place[1] = divide(b, &place[0], table_value(b, IR_I32, grid + offsetof(row_grid, inner)));
+    place[2] = divide(b, &place[1], table_value(b, IR_I32, grid + offsetof(row_grid, middle)));
+}
+
+ir_val row_address(ir_builder *b, size_t pointer, size_t strides, const ir_val place[3])
+{
+    ir_val address = table_value(b, IR_PTR, pointer);
+    for (size_t i = 0; i < 3; i++)
+        address = gpu_far(b, address, place[i], table_value(b, IR_I64, strides + 8 * i));
+    return address;
+}
+
+ir_val check_index(ir_builder *b, ir_val index, ir_val limit, size_t fault)
+{
+    const ir_val below = ir_choose(b, index, limit, gpu_int(b, 1), gpu_int(b, 0));
+    const ir_val sound = ir_choose(b, index, ir_index(b, 0), gpu_int(b, 0), below);
+    ir_if_less(b, sound, gpu_int(b, 1));
+    ir_store(b, ir_at(table_value(b, IR_PTR, fault), 0), gpu_int(b, 1));
+    ir_end(b);
+    return sound;
+}
+
+ir_val sum_of(ir_builder *b, ir_val x, ir_val y)
+{
+    return ir_binary(b, IR_ADD, x, y);
+}
+
+ir_val larger_of(ir_builder *b, ir_val x, ir_val y)
+{
+    return ir_choose(b, y, x, x, y);
+}
+
+thread_team team_start(ir_builder *b, ir_val size)
+{
+    thread_team team = {.shared = ir_stack(b, TEAM_SHARED_BYTES), .size = size};
+    team.thread = gpu_apply0(b, GPU_THREAD);
+    team.lane = ir_binary(b, IR_AND, team.thread, ir_immediate(b, IR_SUB, size, 1));
+    return team;
+}
+
+/* Of the slots from `first` to `end`, `step` apart, of which there is at least one. */
+static ir_val combine_slots(ir_builder *b, combiner *combine, ir_type type, ir_val slots,
+                            ir_val first, ir_val end, int step)
+{
+    const int size = ir_size(type);
+    const ir_val total = ir_var(b, ir_load(b, type, word_at(b, slots, first, size)));
+    const ir_val slot = ir_for(b, ir_immediate(b, IR_ADD, first, step), end, step);
+    const ir_val next = ir_load(b, type, word_at(b, slots, slot, size));
+    ir_set(b, total, combine(b, ir_get(b, total), next));
+    ir_end(b);
+    return ir_get(b, total);
+}
+
+/* Each round has slots of its own, so the next reduction may start at once. */
+ir_val team_reduce(ir_builder *b, const thread_team *team, combiner *combine, ir_val value)
+{
+    enum { FINALISTS = 16 };
+    const ir_type type = ir_type_of(b, value);
+    const ir_val finals = ir_immediate(b, IR_ADD, team->shared, TEAM_SHARED_BYTES / 2);
+    const ir_val first = ir_binary(b, IR_SUB, team->thread, team->lane);
+    ir_store(b, word_at(b, team->shared, team->thread, ir_size(type)), value);
+    gpu_apply0(b, GPU_BARRIER);
+    ir_if_less(b, team->lane, gpu_int(b, FINALISTS));
+    const ir_val finalist = combine_slots(b, combine, type, team->shared, team->thread,
+                                          ir_binary(b, IR_ADD, first, team->size), FINALISTS);
+    ir_store(b, word_at(b, finals, team->thread, ir_size(type)), finalist);
+    ir_end(b);
+    gpu_apply0(b, GPU_BARRIER);
+    const ir_val end = ir_binary(b, IR_ADD, first, ir_min(b, team->size, gpu_int(b, FINALISTS)));
+    return combine_slots(b, combine, type, finals, first, end, 1);
+}

@@ -1,0 +1,65 @@
+/* What the graph's GPU templates share. */
+#pragma once
+
+#include <stddef.h>
+
+#include "jit/math.h"
+#include "templates/graph_gpu/kernels.h"
+
+/* parts.c */
+
+/* Opens a kernel in which a vector has one lane, so that the CPU's arithmetic serves it too. */
+void open_kernel(ir_builder *b, const char *name, int threads);
+void close_kernel(ir_builder *b);
+
+ir_val table_value(ir_builder *b, ir_kind kind, size_t offset);
+#define TABLE_COUNT(b, type, member) table_value(b, IR_I32, offsetof(type, member))
+#define TABLE_STRIDE(b, type, member) table_value(b, IR_I64, offsetof(type, member))
+#define TABLE_FLOAT(b, type, member) table_value(b, IR_F32, offsetof(type, member))
+#define TABLE_POINTER(b, type, member) table_value(b, IR_PTR, offsetof(type, member))
+
+/* Gives x / divisor, and leaves the remainder in x. Neither is negative. */
+ir_val divide(ir_builder *b, ir_val *x, ir_val divisor);
+/* A row's three indices in the row_grid at that offset of the table. */
+void place_row(ir_builder *b, size_t grid, ir_val row, ir_val place[3]);
+/* The address of that row, given the offsets of a pointer and of three strides. */
+ir_val row_address(ir_builder *b, size_t pointer, size_t strides, const ir_val place[3]);
+/* Sets the fault unless the int64 is from 0 up to the limit. Gives 1 if it is, else 0. */
+ir_val check_index(ir_builder *b, ir_val index, ir_val limit, size_t fault);
+
+typedef ir_val combiner(ir_builder *b, ir_val x, ir_val y);
+ir_val sum_of(ir_builder *b, ir_val x, ir_val y);
+/* With a NaN, y. */
+ir_val larger_of(ir_builder *b, ir_val x, ir_val y);
+
+/* Neighbouring threads, a power of two of them. */
+enum { TEAM_THREADS = 256, TEAM_SHARED_BYTES = 16 * TEAM_THREADS };
+typedef struct {
+    ir_val shared, thread, lane, size;
+} thread_team;
+
+/* Takes the kernel's shared memory. */
+thread_team team_start(ir_builder *b, ir_val size);
+/* Gives each thread its team's result, in a fixed order. The whole block must call it. */
+ir_val team_reduce(ir_builder *b, const thread_team *team, combiner *combine, ir_val value);
+
+static inline ir_address word_at(ir_builder *b, ir_val base, ir_val index, int bytes)
+{
+    return ir_at(ir_element(b, base, index, gpu_int(b, bytes)), 0);
+}
+
+static inline ir_val load_float(ir_builder *b, ir_address from)
+{
+    return ir_load(b, ir_scalar(IR_F32), from);
+}
+
+/* elements.c: formats in their file layout, at places that are known only at run time. */
+
+/* Element `index` of the block. */
+ir_val read_element(ir_builder *b, const weight_format *format, ir_val block, ir_val index);
+/* `count` elements of a dense row from `first`, a multiple of it, on. For plain floats they come in
+ * one load, so they must be aligned together, and take at most 16 bytes. */
+void read_elements(ir_builder *b, const weight_format *format, ir_val row, ir_val first, int count,
+                   ir_val *values);
+/* One block of a format that encode_possible() takes, by the rule in encode.h. */
+void write_block(ir_builder *b, const weight_format *format, ir_val block, const ir_val *values);

@@ -1,0 +1,222 @@
+/* Graphs on a GPU, against the reference. The program takes the device's name, and a pattern for
+ * the tests that are run unless all are asked for. */
+#include <math.h>
+
+#include "runtime/attention/operation.h"
+#include "runtime/graph/reference.h"
+#include "runtime/graph_gpu/worker_attention.h"
+#include "runtime/kernels.h"
+#include "tests/attention/cases.h"
+#include "tests/devices/on_device.h"
+#include "tests/graph_gpu/twin.h"
+
+/* Sketches and their reference live on the CPU. */
+static bsk_context *cpu, *gpu;
+
+static int start(void **state)
+{
+    support_start(state);
+    cpu = open_context((bsk_context_params){.threads = 1});
+    gpu = open_device((bsk_context_params){.float_activations = true});
+    return 0;
+}
+
+static int end(void **state)
+{
+    bsk_context_destroy(gpu);
+    bsk_context_destroy(cpu);
+    return support_end(state);
+}
+
+/* Frees the sketch. The tolerance is on the relative L2 of each kept result. */
+static void expect_right_there_too(sketch *s, double tolerance, const char *label)
+{
+    int64_t starts[SKETCH_MAX_NODES + 1];
+    sketch_lay_out(s, REUSE_FIRST_FIT);
+    sketch_reset(s);
+    EXPECT_OK(reference_graph(cpu, s->nodes, (size_t)s->node_count));
+    double *expected = sketch_results(s, starts);
+    sketch_reset(s);
+    EXPECT_OK(run_on_twin(gpu, s, 2));
+    double *got = sketch_results(s, starts);
+    EXPECT(starts[s->node_count] > 0, "%s keeps nothing", label);
+    for (int node = 0; node < s->node_count; node++) {
+        double miss = 0, length = 0;
+        for (int64_t i = starts[node]; i < starts[node + 1]; i++) {
+            miss = hypot(miss, got[i] - expected[i]);
+            length = hypot(length, expected[i]);
+        }
+        EXPECT(miss <= tolerance * length, "%s: node %d is off by %g", label, node, miss / length);
+    }
+    free(expected);
+    free(got);
+    sketch_free(s);
+}
+
+static sketch *new_sketch(void)
+{
+    return sketch_make(cpu, random_bits(&test_random));
+}
+
+static void decoders_are_right_and_compile_once(void **state)
+{
+    static const decoder_shape shapes[] = {
+        {"q8_0", "f16", 2, 96, 32, 6, 2, 64, 50, .experts = 6, .used = 3},
+        {"q4_0", "q8_0", 2, 96, 64, 4, 1, 160, 50, .biases = true, .neox = true},
+        {"q8_0", "f16", 2, 96, 32, 6, 2, 160, 50, .head_norms = true, .post_norms = true},
+    };
+    for (int i = 0; i < (full_run() ? COUNT(shapes) : 1); i++) {
+        int64_t compiled = 0;
+        for (int round = 0; round < 3; round++) {
+            const int tokens = (int[]){2, 1, 19}[round];
+            sketch *s = new_sketch();
+            sketch_decoder(s, &shapes[i], tokens, tokens + 150 * round);
+            expect_right_there_too(s, shapes[i].cache_format[0] == 'q' ? 0.03 : 3e-3, "a decoder");
+            compiled = round ? compiled : describe(gpu).compiled;
+            EXPECT(describe(gpu).compiled == compiled, "%d tokens compile again", tokens);
+        }
+    }
+}
+
+/* From rows that share a block to rows that take several blocks, or several trips. */
+static void rows_of_any_width_are_right(void **state)
+{
+    static const int widths[] = {2, 38, 1026, 300002};
+    for (int i = 0; i < COUNT(widths); i++) {
+        sketch *s = new_sketch();
+        const int64_t *size = SIZE(widths[i], widths[i] > 2000 ? 1 : 7, 3);
+        const bsk_tensor x = sketch_numbers(s, NULL, size, 0.5);
+        const bsk_tensor normed = sketch_apply(s, BSK_OP_LAYER_NORM, x, (bsk_tensor){0});
+        sketch_apply(s, BSK_OP_SOFTMAX, normed, sketch_numbers(s, "f16", SIZE(widths[i]), 0));
+        const bsk_tensor gated = sketch_apply(s, BSK_OP_GELU, sketch_numbers(s, NULL, size, 0), x);
+        sketch_add(s, (bsk_node){BSK_OP_ROPE, .result.size = {size[0], size[1], size[2]},
+                                 .source = {gated, sketch_indices(s, "i32", SIZE(3), 1 << 18),
+                                            sketch_numbers(s, NULL, SIZE(widths[i] / 2), 6)},
+                                 .rope = {.dims = widths[i] > 2 ? widths[i] - 8 : 0,
+                                          .neox = true,
+                                          .scale = 0.25f,
+                                          .yarn = 1,
+                                          .yarn_low = 3,
+                                          .yarn_high = 9}});
+        sketch_keep_unread(s);
+        expect_right_there_too(s, 2e-5, "rows");
+    }
+}
+
+static void gather_both_ways(const char *format)
+{
+    sketch *s = new_sketch();
+    const bsk_tensor picks = sketch_indices(s, "i64", SIZE(5), 37);
+    const bsk_tensor tables[] = {sketch_numbers(s, format, SIZE(512, 37), 0),
+                                 sketch_weights(s, format, SIZE(512, 37))};
+    /* Weights alone would ready the matmuls too. */
+    for (int i = 0; i < (full_run() ? 2 : 1); i++)
+        sketch_add(
+            s, (bsk_node){BSK_OP_GATHER, .result.size = {512, 5}, .source = {tables[i], picks}});
+    sketch_keep_unread(s);
+    expect_right_there_too(s, 1e-6, format);
+}
+
+static void formats_are_read_in_place(void **state)
+{
+    static const char *const formats[] = {"q4_K", "iq2_xxs", "tq1_0", "mxfp4", "q5_1", "bf16"};
+    const int first = random_below(&test_random, COUNT(formats));
+    for (int i = 0; i < (full_run() ? COUNT(formats) : 1); i++)
+        gather_both_ways(formats[(first + i) % COUNT(formats)]);
+}
+
+static void a_bad_index_skips_its_row_and_fails_the_run(void **state)
+{
+    static const int32_t picks[] = {2, -1, 4, 0};
+    sketch *s = new_sketch();
+    const bsk_tensor index = sketch_indices(s, "i32", SIZE(4), 4);
+    memcpy(sketch_fill(s, index), picks, sizeof picks);
+    sketch_add(s, (bsk_node){BSK_OP_GATHER, .result.size = {9, 4},
+                             .source = {sketch_numbers(s, NULL, SIZE(9, 4), 0), index}});
+    sketch_keep_unread(s);
+    sketch_lay_out(s, REUSE_NONE);
+    sketch_reset(s);
+    EXPECT_FAILURE(run_on_twin(gpu, s, 1), BSK_INVALID, "out of range");
+    const float *table = s->nodes[0].source[0].data, *rows = s->nodes[0].result.data;
+    for (int i = 0; i < 4 * 9; i++)
+        EXPECT(i / 9 % 3 ? isnan(rows[i]) : rows[i] == table[picks[i / 9] * 9 + i % 9],
+               "element %d is %g", i, (double)rows[i]);
+    sketch_free(s);
+}
+
+static void misaligned_tensors_are_refused(void **state)
+{
+    void *memory;
+    bsk_plan *plan;
+    EXPECT_OK(bsk_memory_create(gpu, 1024, &memory));
+    bsk_node node = {BSK_OP_RELU, .result = {memory, .size = {8, 2}},
+                     .source = {{(char *)memory + 514, .size = {8, 2}}}};
+    EXPECT_OK(bsk_node_check(gpu, &node));
+    EXPECT_FAILURE(bsk_plan_create(gpu, &node, 1, &plan), BSK_INVALID, "a multiple of 4");
+    node.result.stride[0] = 4;
+    node.result.stride[1] = 34;
+    EXPECT_FAILURE(bsk_node_check(gpu, &node), BSK_UNSUPPORTED, "multiples of 4 bytes");
+    bsk_memory_destroy(gpu, memory);
+}
+
+/* The worker's check covers each kind of mask. Here a kernel meets random cases too. */
+static void expect_right_attention(const bsk_shape *wanted, knob_set knobs)
+{
+    shape_entry *shape;
+    kernel_entry *entry;
+    problem_spec spec;
+    context_enter(gpu);
+    EXPECT_OK(find_shape(gpu, wanted, &shape));
+    const problem_space space = shape_space(gpu, shape, 0);
+    const kernel_request request = space_request(&space, &knobs, &spec);
+    EXPECT(space_holds(&space, &knobs), "the knobs do not fit");
+    EXPECT_OK(kernel_ready(gpu, &request, &entry));
+    const attention_rows rows = {shape->key.formats[0]->format, shape->key.formats[1]->format,
+                                 (int)wanted->cols, (int)wanted->value_cols};
+    for (int round = 0; round < 8; round++) {
+        const gpu_attention kernel = {
+            {rows.keys, rows.values, rows.key_size, rows.value_size, knobs},
+            entry->program,
+            random_between(1, 100)};
+        const trial_case c = random_trial_case();
+        attention_trial trial;
+        EXPECT_OK(trial_make(&trial, &rows, &c, &test_random));
+        EXPECT_OK(run_trial_on_gpu(gpu->gpu, &kernel, &trial));
+        EXPECT_OK(trial_compare(&trial, FLOAT_TOLERANCE));
+        trial_free(&trial);
+    }
+    context_leave(gpu, BSK_OK);
+}
+
+static void attention_matches_the_reference(void **state)
+{
+    static const struct {
+        bsk_shape shape;
+        knob_set knobs;
+    } cases[] = {
+        {{"q4_0", 1, 64, 1, BSK_ATTENTION, "bf16", 37}, {{4, 64, 4}}},
+        {{"f16", 1, 256, 1, BSK_ATTENTION, "q8_0", 256}, {{16, 64, 2}}},
+        {{"f32", 1, 3, 1, BSK_ATTENTION, "f16", 80}, {{8, 128, 8}}},
+    };
+    for (int i = 0; i < (full_run() ? COUNT(cases) : 1); i++)
+        expect_right_attention(&cases[i].shape, cases[i].knobs);
+    bsk_result result;
+    EXPECT_OK(bsk_bench(gpu, &(bsk_shape){"f16", 2, 32, 1, BSK_ATTENTION, .group = 3}, 1, &result));
+    EXPECT(result.seconds > 0, "no time for %s", result.knobs);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_bad_index_skips_its_row_and_fails_the_run),
+        cmocka_unit_test(misaligned_tensors_are_refused),
+        cmocka_unit_test(rows_of_any_width_are_right),
+        cmocka_unit_test(formats_are_read_in_place),
+        cmocka_unit_test(attention_matches_the_reference),
+        cmocka_unit_test(decoders_are_right_and_compile_once),
+    };
+    const int skipped = choose_device(argc, argv);
+    if (argc > 2 && !full_run())
+        cmocka_set_test_filter(argv[2]);
+    return skipped ? skipped : cmocka_run_group_tests(tests, start, end);
+}
