@@ -71,6 +71,8 @@ static const gpu_spellings portable = {
         [GPU_ADMIT_NEXT] = "",
     }};
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): spellings are joined from pieces
+
 /* NVIDIA */
 
 #define PTX2(instruction, type)                                                                    \
@@ -290,6 +292,8 @@ static const matrix_unit dpas = {
     .activations = {8, {COUNT3(AT_PAIR)}, {COUNT3(AT_TOKEN)}},
     .attribute = "__attribute__((intel_reqd_sub_group_size(8)))",
 };
+
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 /* Shared memory is the least of the chips that take a table. */
 static const gpu_target sm_80 = {"sm_80", GPU_CUDA, 32, 1024, 255, 99 << 10, &ampere, &mma},

@@ -19,7 +19,7 @@ ir_address string_part(ir_builder *b, const string_place *s, int offset)
 {
     const int part = gpu_part_bytes(s->bytes, offset), start = offset - offset % part;
     return ir_at(ir_element(b, s->at.base, s->index, gpu_int(b, part)),
-                 s->at.offset + start * s->strings + s->past * part + offset % part);
+                 s->at.offset + (start * s->strings + s->past * part + offset % part));
 }
 
 int load_string(ir_builder *b, const string_place *s, ir_val *words)
@@ -317,13 +317,44 @@ static void decode_point(chunk_decoder *d, int step)
     }
 }
 
+/* In the high byte of each half, the digit at `place` of the fraction in its low byte. */
+static ir_val digits_at(ir_builder *b, ir_val fractions, int place)
+{
+    for (int i = 0; i <= place; i++)
+        fractions = ir_immediate(b, IR_MUL, masked(b, fractions, 0x00ff00ff), 3);
+    return fractions;
+}
+
+static ir_val decode_digits(const chunk_decoder *d, int step)
+{
+    ir_builder *b = d->b;
+    if (STEP * step < WORD_DIGITS) {
+        const ir_val even = digits_at(b, d->own[0], step);
+        const ir_val odd = digits_at(b, shifted(b, d->own[0], -8), step);
+        return gpu_apply3(b, GPU_PERMUTE, even, odd, gpu_word(b, 0x7351));
+    }
+    const int place = (STEP * step - WORD_DIGITS) / 2;
+    const ir_val fractions = gpu_apply3(b, GPU_PERMUTE, d->own[1], d->own[1], gpu_word(b, 0x0100));
+    const ir_val first = digits_at(b, fractions, place);
+    ir_val second;
+    if (place + 1 < BYTE_DIGITS) {
+        second = digits_at(b, fractions, place + 1);
+    } else {
+        const ir_val last_two = extract(b, d->own, 32, 8 * DIGIT_BYTES, 4);
+        second = masked(b, ir_immediate(b, IR_MUL, last_two, 1 << 8 | 1 << 22), 0x03000300);
+    }
+    return gpu_apply3(b, GPU_PERMUTE, first, second, gpu_word(b, 0x7531));
+}
+
 static ir_val decode_codes(const chunk_decoder *d, int step)
 {
     ir_builder *b = d->b;
     const gpu_layout *l = d->plan->layout;
     if (!l->in_steps)
         return look_up_nibbles(d, step);
-    const ir_val codes = extract(b, d->own, 8, step * l->traits.code->bits, l->traits.code->bits);
+    const format_field *code = l->traits.code;
+    const ir_val codes = code->ternary ? decode_digits(d, step)
+                                       : extract(b, d->own, 8, step * code->bits, code->bits);
     if (!l->traits.table)
         return ir_immediate(b, IR_XOR, codes, (int64_t)code_flip(l) * EACH_BYTE);
     const ir_val paired = ir_binary(b, IR_OR, codes, shifted(b, codes, -4));
@@ -368,7 +399,10 @@ static ir_val decode_value(chunk_decoder *d, int element)
     }
     if (!traits->table)
         return field_value(d, traits->code, element);
-    const ir_val index = field_bits(d, traits->code, element);
+    const ir_val index =
+        traits->code->ternary
+            ? masked(b, shifted(b, decode_digits(d, element / STEP), element % STEP * -8), 3)
+            : field_bits(d, traits->code, element);
     return ir_load(b, ir_scalar(IR_F32), table_entry(d, IR_F32, index, sizeof(float)));
 }
 

@@ -15,7 +15,19 @@ static void place(gpu_layout *l, const format_field *field, bool shared, int *bi
     if ((placed->run > CHUNK) != shared)
         return;
     placed->first = *bits;
-    *bits += (shared ? SLAB : CHUNK) / placed->run * field->bits;
+    *bits += field->ternary ? TERNARY_BITS : (shared ? SLAB : CHUNK) / placed->run * field->bits;
+}
+
+/* The packer keeps a byte's digits or its bits, and could not put it back from both. */
+static bool mixes_digits_and_bits(const weight_format *format, const format_field *code)
+{
+    bool of_digits[FORMAT_MAX_BYTES] = {0}, mixes = false;
+    for (int i = 0; code->ternary && i < code->count; i++)
+        of_digits[format->digits[code->first + i].byte] = true;
+    for (const format_field *f = format->fields; f < format->fields + format->field_count; f++)
+        for (int i = 0; f->plain && i < f->count * f->bits; i++)
+            mixes |= of_digits[format->origins[f->first + i / f->bits][i % f->bits] / 8];
+    return mixes;
 }
 
 const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout)
@@ -35,13 +47,15 @@ const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout)
         place(layout, &format->fields[f], true, &shared);
     /* Four-bit indexes stay in order, as GPU_PERMUTE takes them. */
     layout->in_steps = traits->integral && !traits->point_size &&
-                       !(traits->kind == VALUE_TABLE && traits->code->bits == 4);
+                       !(traits->table && traits->code->bits == 4 && !traits->code->ternary);
     layout->own_bytes = own / 8;
     layout->odd_bits = own % 8;
     layout->shared_bytes = (shared + 7) / 8;
     layout->slab_bytes = PANEL_ROWS * (SLAB_CHUNKS * layout->own_bytes + layout->shared_bytes);
     layout->group = even_run(traits->group, CHUNK);
     layout->period = format->elements / even_run(format->elements, SLAB) * SLAB;
+    if (mixes_digits_and_bits(format, traits->code))
+        return "on a GPU, a byte of its ternary digits cannot hold another field too";
     if (layout->group < 8)
         return "its scales cover runs that are no multiple of 8 elements";
     if (layout->own_bytes > MAX_STRING || format_row_bytes(format, layout->period) > MAX_PERIOD ||

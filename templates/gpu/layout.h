@@ -10,7 +10,9 @@
  *
  * A chunk's bits are its fields' values, one after another. Its own string has the whole bytes, and
  * the odd bits of all four chunks start the shared one. Values that cover several chunks follow.
- * A ternary digit takes two bits. */
+ *
+ * Ternary codes take 52 bits. Digit p of byte k, as a fraction of 256, is element 4p + k for the
+ * first four bytes, and 2p + k + 16 for the next two. The last two elements have two bits each. */
 #pragma once
 
 #include "templates/layout.h"
@@ -18,6 +20,7 @@
 #define GPU_LAYOUT_NAME "slabs"
 
 enum { PANEL_ROWS = 32, SLAB = 128, SLAB_CHUNKS = SLAB / CHUNK };
+enum { WORD_DIGITS = 20, BYTES_DIGITS = 30, DIGIT_BYTES = 6, TERNARY_BITS = 52 };
 enum { MAX_STRING = 160, MAX_PERIOD = 768 }; /* bytes */
 
 typedef struct {
@@ -28,8 +31,8 @@ typedef struct {
 typedef struct {
     format_traits traits;
     slab_field fields[FORMAT_MAX_FIELDS];
-    /* The codes come first. If they are in steps, byte k of each word belongs to the elements k of
-     * the 8 steps, whose codes follow one another through those bytes. */
+    /* The codes come first. If they are binary and in steps, byte k of each word belongs to the
+     * elements k of the 8 steps, whose codes follow one another through those bytes. */
     bool in_steps;
     int own_bytes, odd_bits, shared_bytes;
     int slab_bytes;

@@ -29,50 +29,70 @@ static int row_slab_bytes(const gpu_layout *l)
     return l->slab_bytes / PANEL_ROWS;
 }
 
-static void add_term(recipe *r, int byte, uint32_t term)
-{
-    r->term[byte][r->used[byte]++] = term;
-    r->terms = (int)max_i64(r->terms, r->used[byte]);
-}
+/* A bit of a byte, or if `digit` is set, a bit of its digit at `place`. */
+typedef struct {
+    int byte, bit;
+    bool digit;
+    int place;
+} location;
 
-/* Where a bit of the value that covers an element of the period is, among the row's packed bits. */
-static int packed_bit(const gpu_layout *l, const format_field *field, int element, int bit)
+/* Where a bit of the value that covers an element of the period is, among the row's packed bytes.
+ */
+static location packed_bit(const gpu_layout *l, const format_field *field, int element, int bit)
 {
     const slab_field *placed = &l->fields[field - l->traits.format->fields];
-    const int slab = 8 * row_slab_bytes(l) * (element / SLAB), own = 8 * l->own_bytes;
-    const int shared = slab + SLAB_CHUNKS * own, chunk = element % SLAB / CHUNK;
-    if (placed->run > CHUNK)
-        return shared + placed->first + element % SLAB / placed->run * field->bits + bit;
-    int at = placed->first + element % CHUNK / placed->run * field->bits + bit;
-    if (l->in_steps && field == l->traits.code) {
-        const int along = element % CHUNK / STEP * field->bits + bit;
-        at = along / 8 * 32 + element % STEP * 8 + along % 8;
+    const int slab = row_slab_bytes(l) * (element / SLAB),
+              shared = slab + SLAB_CHUNKS * l->own_bytes;
+    const int chunk = element % SLAB / CHUNK, own = slab + chunk * l->own_bytes,
+              i = element % CHUNK;
+    if (field->ternary && i < WORD_DIGITS)
+        return (location){own + i % 4, bit, true, i / 4};
+    if (field->ternary && i < BYTES_DIGITS)
+        return (location){own + 4 + i % 2, bit, true, (i - WORD_DIGITS) / 2};
+    const int index = (placed->run > CHUNK ? element % SLAB : i) / placed->run;
+    int at = placed->first + index * field->bits + bit;
+    if (field->ternary) {
+        at = 8 * DIGIT_BYTES + 2 * (i - BYTES_DIGITS) + bit;
+    } else if (l->in_steps && field == l->traits.code) {
+        const int along = i / STEP * field->bits + bit;
+        at = along / 8 * 32 + i % STEP * 8 + along % 8;
     }
-    return at < own ? slab + chunk * own + at : shared + chunk * l->odd_bits + at - own;
+    if (placed->run <= CHUNK && at < 8 * l->own_bytes)
+        return (location){own + at / 8, at % 8};
+    if (placed->run <= CHUNK)
+        at += chunk * l->odd_bits - 8 * l->own_bytes;
+    return (location){shared + at / 8, at % 8};
+}
+
+static location file_bit(const weight_format *format, const format_field *field, int element,
+                         int bit)
+{
+    const int value = field->first + element % format->elements * field->count / format->elements;
+    const int block = element / format->elements * format->bytes;
+    if (field->ternary)
+        return (location){block + format->digits[value].byte, bit, true,
+                          format->digits[value].place};
+    return (location){block + format->origins[value][bit] / 8, format->origins[value][bit] % 8};
+}
+
+static void add_term(recipe *r, location to, location from)
+{
+    static const uint32_t powers[BYTE_DIGITS] = {1, 3, 9, 27, 81};
+    const uint32_t weight = (to.digit ? powers[BYTE_DIGITS - 1 - to.place] : 1) << to.bit;
+    r->term[to.byte][r->used[to.byte]++] =
+        (uint32_t)(from.byte | from.bit << TERM_BIT | to.digit << TERM_OF_DIGITS) |
+        from.digit * powers[from.place] << TERM_POWER | weight << TERM_WEIGHT;
+    r->terms = (int)max_i64(r->terms, r->used[to.byte]);
 }
 
 static void trace_bit(recipes *r, const format_field *field, int element, int bit)
 {
-    static const uint32_t powers[BYTE_DIGITS] = {1, 3, 9, 27, 81};
-    const weight_format *format = r->layout->traits.format;
-    const int value = field->first + element % format->elements * field->count / format->elements;
-    const int packed = packed_bit(r->layout, field, element, bit);
-    const int origin =
-        field->ternary ? 8 * format->digits[value].byte + bit : format->origins[value][bit];
-    const int place = field->ternary ? format->digits[value].place : 0;
-    const int byte = element / format->elements * format->bytes + origin / 8;
-    const uint32_t power = field->ternary ? powers[place] : 0;
-    add_term(&r->packed, packed / 8,
-             (uint32_t)(byte | origin % 8 << TERM_BIT) | power << TERM_POWER |
-                 1u << packed % 8 << TERM_WEIGHT);
-
-    bool *restored = &r->restored[16 * byte + 2 * place + origin % 8];
-    const uint32_t weight = (field->ternary ? powers[BYTE_DIGITS - 1 - place] : 1) << origin % 8;
+    const location packed = packed_bit(r->layout, field, element, bit);
+    const location file = file_bit(r->layout->traits.format, field, element, bit);
+    add_term(&r->packed, packed, file);
+    bool *restored = &r->restored[16 * file.byte + 2 * file.place + file.bit];
     if (!*restored)
-        add_term(
-            &r->file, byte,
-            (uint32_t)(packed / 8 | packed % 8 << TERM_BIT | field->ternary << TERM_OF_DIGITS) |
-                weight << TERM_WEIGHT);
+        add_term(&r->file, file, packed);
     *restored = true;
 }
 
@@ -84,7 +104,7 @@ static void trace(recipes *r)
     r->file.bytes = (int)format_row_bytes(format, l->period);
     for (int f = 0; f < format->field_count; f++)
         for (int element = 0; element < l->period; element += l->fields[f].run)
-            for (int bit = 0; bit < format->fields[f].bits; bit++)
+            for (int bit = 0; bit < (format->fields[f].ternary ? 2 : format->fields[f].bits); bit++)
                 trace_bit(r, &format->fields[f], element, bit);
 }
 
@@ -141,7 +161,7 @@ static void add_read_term(const mover *m, ir_val term, ir_val sum)
     ir_if_less(b, index, m->packing ? m->file_left : m->packed_left);
     const ir_address from = byte_at(m, m->packing, index);
     ir_val byte = ir_convert(b, IR_I32, ir_load(b, ir_scalar(IR_U8), from));
-    if (m->ternary && m->packing) {
+    if (m->ternary) {
         const ir_val power = bits_of(b, term, TERM_POWER, 8);
         const ir_val rest = bits_of(b, ir_binary(b, IR_MUL, byte, power), 0, 8);
         const ir_val digit = bits_of(b, ir_immediate(b, IR_MUL, rest, 3), 8, 2);
@@ -162,7 +182,7 @@ static ir_val make_byte(const mover *m, const recipe *r, ir_val index)
     add_read_term(m, table_word(b, terms, term), variable);
     ir_end(b);
     const ir_val sum = ir_get(b, variable);
-    if (!m->ternary || m->packing)
+    if (!m->ternary)
         return sum;
     /* The least byte with these digits, which is the one that a quantizer writes. */
     const ir_val scaled = ir_immediate(b, IR_ADD, ir_immediate(b, IR_MUL, sum, 256), 242);

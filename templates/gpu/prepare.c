@@ -140,7 +140,7 @@ static void prepare_chunk(ir_builder *b, const gpu_plan *p, ir_val token, ir_val
     const ir_val chunk = ir_element(b, thread, gpu_apply0(b, GPU_BLOCK_X), gpu_int(b, SMALL_BLOCK));
     const ir_val slab = ir_immediate(b, IR_SHR, chunk, bits_in(SLAB_CHUNKS));
     ir_if_less(b, slab, gpu_count(b, ARG_SLABS));
-    ir_val values[CHUNK], record[CHUNK];
+    ir_val values[CHUNK], record[CHUNK] = {0};
     const ir_val input = token_input(b, token);
     load_columns(b, p, input, ir_immediate(b, IR_MUL, chunk, CHUNK), CHUNK, values);
     if (p->activations == GPU_INT8) {

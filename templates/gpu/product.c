@@ -160,7 +160,7 @@ static void multiply_floats(gpu_thread *t, chunk_decoder *rows, ir_val records)
     ir_builder *b = t->b;
     const gpu_plan *p = t->plan;
     for (int first = 0; first < CHUNK; first += STEP) {
-        ir_val weights[MAX_THREAD_ROWS][STEP];
+        ir_val weights[MAX_THREAD_ROWS][STEP] = {0};
         for (int i = 0; i < p->thread_rows * STEP; i++)
             weights[i / STEP][i % STEP] = chunk_weight(&rows[i / STEP], first + i % STEP);
         for (int token = 0; token < p->token_tiles; token++) {

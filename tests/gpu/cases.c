@@ -22,6 +22,7 @@ static const char *const users_formats[] = {
     "offset8",
     "signed3",
     "../gpu/blocks96",
+    "../gpu/real_digits",
     "../gpu/signed_grid",
     "../../examples/nf4",
     "../../examples/gptq3",

@@ -208,8 +208,30 @@ static void packed_formats_stay_compact(void **state)
         const gpu_layout *layout = layout_named(source->name);
         const int64_t file = PANEL_ROWS * format_row_bytes(layout->traits.format, 1024);
         const double growth = (double)gpu_packed_bytes(layout, PANEL_ROWS, 1024) / (double)file;
-        EXPECT(growth <= (layout->traits.code->ternary ? 1.26 : 1.05), "%s grows to %g",
-               source->name, growth);
+        EXPECT(growth <= 1.05, "%s grows to %g", source->name, growth);
+    }
+}
+
+static void formats_past_the_limits_are_refused(void **state)
+{
+    static const char *const cases[][2] = {
+        {"format a block 32 elements 34 bytes field d f16 = u16(31) "
+         "field code[32] u2 = digit(i, 0) weight = d * code",
+         "another field"},
+        {"format b block 992 elements 498 bytes field d f16 = u16(0) "
+         "field code[992] u4 = bits(2, 4 * i, 4) weight = d * code",
+         "768 bytes"},
+        {"format c block 4 elements 6 bytes field d f16 = u16(0) "
+         "field code[4] i8 = u8(2 + i) weight = d * code",
+         "multiple of 8"},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        weight_format *format = parse_format(cases[i][0]);
+        gpu_layout layout;
+        const char *refusal = gpu_layout_derive(format, &layout);
+        EXPECT(refusal, "format %s is taken", format->name);
+        EXPECT_WORDS(refusal, cases[i][1]);
+        format_free(format);
     }
 }
 
@@ -241,10 +263,11 @@ static void chips_take_the_nearest_table(void **state)
 
 int main(void)
 {
-    enum { FIXED = 4 };
+    enum { FIXED = 5 };
     struct CMUnitTest tests[FIXED + COUNT(targets)] = {
         cmocka_unit_test(chips_take_the_nearest_table),
         cmocka_unit_test(packed_formats_stay_compact),
+        cmocka_unit_test(formats_past_the_limits_are_refused),
         cmocka_unit_test(every_problem_has_sound_picks),
         cmocka_unit_test(expected_candidates_copy_asynchronously),
     };
