@@ -78,7 +78,7 @@ class Bench:
 
     def bandwidth(self) -> float:
         """The first field of bsk_ceilings."""
-        library = ctypes.CDLL(str(self.build / "libbespoke.so"))
+        library = ctypes.CDLL(str(self.build / "libbespoke.so.0"))
         context, ceilings = ctypes.c_void_p(), (ctypes.c_double * 7)()
         failed = library.bsk_context_create(None, ctypes.byref(context))
         if failed or library.bsk_measure_ceilings(context, ceilings):

@@ -181,13 +181,18 @@ static bool make_schedule(const ggml_cgraph *graph, schedule *made)
     *made = (schedule){graph->uid, calloc(count, sizeof(step))};
     const planner p = {graph, made, calloc(slots, sizeof(result)), slots - 1,
                        malloc(count * sizeof(bsk_node))};
+    const int64_t start = ggml_time_us();
     const bool ready = made->steps && p.results && p.nodes && pack_multiplied(graph);
+    const int64_t packed = ggml_time_us();
     if (ready) {
         find_readers(&p);
         cut_into_steps(&p);
         for (step *s = made->steps; s < made->steps + made->count; s++)
             if (!s->ours || !make_plan(&p, s))
                 expose_sources(&p, s, false);
+        host_log(BSK_LOG_DEBUG, "%zu nodes in %d steps: %.2f ms to pack and %.2f ms to plan", count,
+                 made->count, (double)(packed - start) / 1e3,
+                 (double)(ggml_time_us() - packed) / 1e3);
     } else {
         free_schedule(made);
     }

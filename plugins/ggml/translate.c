@@ -81,7 +81,7 @@ static bool unary(const ggml_tensor *from, bsk_node *node)
     static const bsk_op ops[GGML_UNARY_OP_COUNT] = {
         [GGML_UNARY_OP_RELU] = BSK_OP_RELU, [GGML_UNARY_OP_SIGMOID] = BSK_OP_SIGMOID,
         [GGML_UNARY_OP_SILU] = BSK_OP_SILU, [GGML_UNARY_OP_GELU] = BSK_OP_GELU,
-        [GGML_UNARY_OP_TANH] = BSK_OP_TANH,
+        [GGML_UNARY_OP_TANH] = BSK_OP_TANH, [GGML_UNARY_OP_EXP] = BSK_OP_EXP,
     };
     return (node->op = ops[whole(from, 0)]) != 0;
 }
