@@ -117,10 +117,20 @@ static bool has_better_form(const ggml_tensor *node)
     return node->op == GGML_OP_FLASH_ATTN_EXT && node->src[5];
 }
 
+/* llama.cpp's cache of experts fills its table of slots while ggml copies that to a device, and
+ * nothing is copied to this one. Refused the look-up, it reads the experts where they are. */
+static bool looks_up_slots(const ggml_tensor *node)
+{
+    const ggml_tensor *table = node->src[0];
+    return node->op == GGML_OP_GET_ROWS && table->type == GGML_TYPE_I32 && table->ne[0] == 1 &&
+           table->buffer && table->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS &&
+           ggml_backend_buffer_is_host(table->buffer);
+}
+
 static bool supports_node(ggml_backend_dev_t device, const ggml_tensor *node)
 {
     return ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(node) &&
-           !has_better_form(node);
+           !has_better_form(node) && !looks_up_slots(node);
 }
 
 static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_type_t type)

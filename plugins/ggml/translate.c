@@ -5,6 +5,7 @@
 
 /* Selection costs a pass over the row for each place, so ggml's sort is faster past this. */
 enum { MOST_PLACES = 32 };
+enum { MANY_TOKENS = 24 };
 
 static bsk_tensor describe(const ggml_tensor *tensor)
 {
@@ -34,6 +35,14 @@ static bool use_weights(const ggml_tensor *from, bsk_node *node)
         node->source[0] =
             (bsk_tensor){.weights = weights, .size = {size[0], size[1], size[2], size[3]}};
     return weights != NULL;
+}
+
+/* On quantized rows that are not packed, ggml is faster until there are tokens enough to repay
+ * packing each tile on the way. */
+static bool matmul(const ggml_tensor *from, bsk_node *node)
+{
+    return use_weights(from, node) || !ggml_is_quantized(from->src[0]->type) ||
+           from->ne[1] >= MANY_TOKENS;
 }
 
 static bool gather(const ggml_tensor *from, bsk_node *node)
@@ -182,7 +191,7 @@ static const struct {
     [GGML_OP_GET_ROWS] = {BSK_OP_GATHER, 2, 0, gather},
     [GGML_OP_SET_ROWS] = {BSK_OP_SCATTER, 3, 0, scatter},
     /* Words 0 and 3 ask for precision, which ggml's CPU back end ignores too. */
-    [GGML_OP_MUL_MAT] = {BSK_OP_MATMUL, 2, 0x9, use_weights},
+    [GGML_OP_MUL_MAT] = {BSK_OP_MATMUL, 2, 0x9, matmul},
     [GGML_OP_MUL_MAT_ID] = {BSK_OP_EXPERT_MATMUL, 3, 0x9, use_weights},
     [GGML_OP_FLASH_ATTN_EXT] = {BSK_OP_ATTENTION, 5, 0x1d, attention},
 };

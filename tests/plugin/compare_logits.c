@@ -37,8 +37,7 @@ static int number(const char *name, int otherwise)
 
 static void log_warnings(enum ggml_log_level level, const char *text, void *user)
 {
-    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR ||
-        strstr(text, "splits = "))
+    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR || strstr(text, "splits = "))
         fputs(text, stderr);
 }
 
@@ -152,12 +151,17 @@ static session run(const char *path, ggml_backend_dev_t device)
     params.devices = devices;
     params.n_gpu_layers = number("layers", -1);
     params.load_mode = option("no-mmap") ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_AUTO;
+    const struct llama_model_tensor_buft_override experts[] = {
+        {"_exps", ggml_backend_cpu_buffer_type()}, {0}};
+    params.tensor_buft_overrides = option("expert-cache") ? experts : NULL;
     struct llama_model *model = llama_model_load_from_file(path, params);
     GGML_ASSERT(model);
     session s = {.vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model)),
                  .sequences = number("sequences", 1),
                  .logits = malloc(MOST_LOGITS * sizeof(float))};
-    s.context = llama_init_from_model(model, context_params(&s));
+    struct llama_context_params settings = context_params(&s);
+    settings.moe_cache_size = device && option("expert-cache") ? 8U << 20 : 0;
+    s.context = llama_init_from_model(model, settings);
     GGML_ASSERT(s.context && s.logits);
     if (option("lora") && (device || !option("plain-reference"))) {
         struct llama_adapter_lora *adapter = llama_adapter_lora_init(model, option("lora"));

@@ -49,17 +49,17 @@ class Logits(unittest.TestCase):
         self.assertLess(worst, ROUNDED if rounded else EXACT, errors)
         return log
 
-    def agree_alone(self, shape: str, weights: str, *options: str, but: str = "") -> None:
-        """In one split, and with none of ggml's kernels `but` those."""
+    def agree_alone(self, shape: str, weights: str, *options: str) -> None:
+        """In one split, and with none of ggml's kernels."""
         with self.subTest(shape=shape, weights=weights, options=options):
             log = self.agree(shape, weights, *options)
-            self.assertLessEqual(left_to_ggml(log), set(but.split()))
+            self.assertEqual(left_to_ggml(log), set())
             self.assertNotIn("ggml runs part", log)
             self.assertEqual(set(re.findall(r"splits = (\d+)", log)), {"1"})
 
-    def each(self, *options: str, sample: str, weights: str = "f32", but: str = "") -> None:
+    def each(self, *options: str, sample: str, weights: str = "f32") -> None:
         for shape in ARCHITECTURES if FULL else [sample]:
-            self.agree_alone(shape, weights, *options, but=but)
+            self.agree_alone(shape, weights, *options)
 
     def test_architectures(self) -> None:
         for shape in ARCHITECTURES:
@@ -69,10 +69,12 @@ class Logits(unittest.TestCase):
         self.each("threads=2", sample="qwen3moe", weights="q4_K_M" if FULL else "q8_0")
 
     def test_without_flash_attention(self) -> None:
-        self.each("no-flash", sample="gemma3", but="MUL_MAT")
+        self.each("no-flash", sample="gemma3")
 
     def test_quantized_cache(self) -> None:
-        self.each("quantized-cache", sample="llama", but="MUL_MAT")
+        for shape in ARCHITECTURES if FULL else ["llama"]:
+            log = self.agree(shape, "f32", "quantized-cache")
+            self.assertEqual(left_to_ggml(log), {"MUL_MAT"})  # Hadamard transforms
 
     def test_without_mmap(self) -> None:
         self.each("no-mmap", sample="llama", weights="q8_0")
@@ -93,6 +95,9 @@ class Logits(unittest.TestCase):
 
     def test_some_layers_on_the_cpu(self) -> None:
         self.agree("llama", "q8_0", "layers=2")
+
+    def test_experts_on_the_cpu_with_a_cache(self) -> None:
+        self.agree("qwen3moe", "f32", "expert-cache")
 
     def test_host_that_watches_nodes(self) -> None:
         self.agree("llama", "f32", "watch")
