@@ -13,8 +13,9 @@ add_project_arguments(
   language: 'c')
 
 darwin = host_machine.system() == 'darwin'
-if darwin # where strtod_l has a header of its own
-  add_project_arguments('-include', 'xlocale.h', language: 'c')
+if darwin
+  add_project_arguments('-include', meson.current_source_dir() / 'runtime/system/macos_libc.h',
+                        language: 'c')
 endif
 
 root = include_directories('.')

@@ -96,6 +96,7 @@ static const char *const avx512_options[] = {"-mavx512f",
         op " %3, %2, %0", {"0", "v", "vm"}, .from_memory = op " %3%{1to16%}, %2, %0"               \
     }
 
+static const int32_t zero_lanes[16];
 static const int32_t even_lanes[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
 static const int32_t odd_lanes[] = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
 
@@ -117,10 +118,10 @@ const jit_target target_avx512 = {
             [PRIM_EVENS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = even_lanes},
             [PRIM_ODDS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = odd_lanes},
             [PRIM_LOOKUP_I16] = {"vpermt2w %3, %2, %0", {"0", "v", "vm"}},
-            [PRIM_SIGN_I8] = {"vpmovb2m %3, %%k1\nvpxord %1, %1, %1\nvpsubb %0, %1, %0%{%%k1%}",
-                              {"0", "v"},
-                              1,
-                              .clobber = "k1"},
+            [PRIM_SIGN_I8] = {"vpmovb2m %2, %%k1\nvpsubb %0, %3, %0%{%%k1%}",
+                              {"0", "v", "v"},
+                              .clobber = "k1",
+                              .lanes = zero_lanes},
         },
 };
 

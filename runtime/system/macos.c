@@ -1,4 +1,7 @@
 /* Written from Apple's documentation. It has never been run. */
+#include "runtime/system/system.h"
+
+#ifdef __APPLE__ /* linters read this file everywhere */
 #include <crt_externs.h>
 #include <dlfcn.h>
 #include <errno.h>
@@ -10,8 +13,6 @@
 #include <sys/socket.h>
 #include <sys/sysctl.h>
 #include <unistd.h>
-
-#include "runtime/system/system.h"
 
 /* dyld loads only from files. This one is in the folder that is private to the user, and the
  * linker has given its code the ad hoc signature that Apple Silicon demands. */
@@ -108,3 +109,4 @@ bool system_allow_tiles(void)
 {
     return false;
 }
+#endif
