@@ -21,10 +21,15 @@ static ir_val repeated_scalar(const ir_builder *module, ir_val value)
     return module->nodes[lanes[0].id].op == IR_CONST ? (ir_val){0} : lanes[0];
 }
 
+static bool starts_with_sum(const assembly_form *form)
+{
+    return form->constraints[0] && form->constraints[0][0] == '0';
+}
+
 /* A scalar that is a lane of a vector stays there. Any other is lane 0 of its own register. */
 static bool take_element(const ir_builder *module, assembly_form *form)
 {
-    ir_val *factors = form->inputs + (form->constraints[0][0] == '0');
+    ir_val *factors = form->inputs + starts_with_sum(form);
     for (int i = 1; i >= 0; i--) {
         const ir_val scalar = repeated_scalar(module, factors[i]);
         if (!scalar.id)
@@ -42,7 +47,7 @@ static bool take_element(const ir_builder *module, assembly_form *form)
 /* A sum that starts at zero then ties no register to the result. */
 static bool drop_zero_sum(const ir_builder *module, assembly_form *form)
 {
-    if (!form->count || form->constraints[0][0] != '0')
+    if (!starts_with_sum(form))
         return false;
     const ir_node *sum = source_of(module, form->inputs[0]);
     if (sum->op != IR_CONST || sum->imm != 0)

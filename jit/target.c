@@ -21,7 +21,7 @@ const jit_target target_portable = {
 };
 
 const jit_target *const target_list[] = {&target_amx,
-                                         &target_avx512_amd,
+
                                          &target_avx512_bf16,
                                          &target_avx512_vnni,
                                          &target_avx512,

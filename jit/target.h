@@ -79,7 +79,6 @@ typedef struct jit_target {
     const char *features;     /* what the CPU must have, as GCC names it, between spaces */
     int vector_bytes;
     int registers;              /* vector registers */
-    bool spare_adders;          /* integer adds have ports that dot products cannot use */
     bool integer_fma;           /* multiplies and adds int32 lanes as cheaply as it converts them */
     bool byte_shifts;           /* shifts lanes of 8 bits */
     const char *zeroing;        /* clears operand 0 more cheaply than a copy of a zero would */
@@ -93,7 +92,7 @@ typedef struct jit_target {
 /* Every primitive in its portable definition, on 16-byte vectors. Runs on any CPU. */
 extern const jit_target target_portable;
 extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
-    target_avx512_bf16, target_avx512_amd, target_amx;
+    target_avx512_bf16, target_amx;
 extern const jit_target target_neon, target_neon_dotprod, target_neon_i8mm, target_neon_bf16;
 
 /* For each architecture from the best to the plainest, then the portable one, then NULL. */

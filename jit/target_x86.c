@@ -144,16 +144,6 @@ const jit_target target_avx512_bf16 = {
     .spellings = {[PRIM_DOT2_BF16] = AVX512_PRODUCT("vdpbf16ps")},
 };
 
-/* Zen 4 and later: SSE4A is what tells them from Intel's cores. */
-const jit_target target_avx512_amd = {
-    .name = "avx512-amd",
-    .architecture = "x86_64",
-    .features = AVX512_FEATURES " avx512vnni avx512bf16 sse4a",
-    AVX512_VECTORS,
-    .spare_adders = true,
-    .base = &target_avx512_bf16,
-};
-
 const jit_target target_amx = {
     .name = "amx",
     .architecture = "x86_64",

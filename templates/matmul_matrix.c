@@ -110,7 +110,7 @@ void sum_group_in_pairs(const weight_slice *s, const weight_cursor *at, ir_val r
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
     /* For each pair of tokens and each panel: its low rows with both tokens, and its high ones. */
-    ir_val squares[MAX_TILE_TOKENS / 2][MAX_PANELS][2];
+    ir_val squares[MAX_TILE_TOKENS / 2][MAX_PANELS][2] = {0};
     for (int step = group * p->codes.run; step < (group + 1) * p->codes.run; step += 2) {
         ir_val values[MAX_TILE_TOKENS / 2];
         for (int token = 0; token < tokens; token += 2)
@@ -119,7 +119,7 @@ void sum_group_in_pairs(const weight_slice *s, const weight_cursor *at, ir_val r
             const ir_val weights = load_weights(s, at, half / 2, step + half % 2);
             for (int token = 0; token < tokens; token += 2) {
                 ir_val *square = &squares[token / 2][half / 2][half % 2];
-                const ir_val before = step % p->codes.run ? *square : ir_splat(b, IR_I32, 0);
+                const ir_val before = square->id ? *square : ir_splat(b, IR_I32, 0);
                 *square = ir_accumulate(b, PRIM_DOT8_2X2, before, weights, values[token / 2]);
             }
         }

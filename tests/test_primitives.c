@@ -330,7 +330,7 @@ static void exponentials_and_bfloat16s_are_close(void **state)
     for (int i = -9000; i <= 9000; i++) {
         vector v = {.f32 = {i == -9000 ? -INFINITY : (float)i / 100}};
         module_function(&module, "both")((kernel_arg[]){{.pointer = &v}});
-        const double got = v.f32[4], wanted = exp((double)v.f32[0]);
+        const double got = (double)v.f32[4], wanted = exp((double)v.f32[0]);
         EXPECT(i < -8770  ? got == 0
                : i > 8840 ? isinf(got)
                           : i < -8700 || i > 8830 || fabs(got / wanted - 1) < 3e-7,

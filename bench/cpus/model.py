@@ -46,7 +46,7 @@ CORES = [
     ("alderlake", "avx-vnni", VNNI_256),
     ("skylake-avx512", "avx512", MADD_512),
     ("icelake-server", "avx512-vnni", VNNI_512),
-    ("znver4", "avx512-amd", VNNI_512),
+    ("znver4", "avx512-bf16", VNNI_512),
 ]
 
 

@@ -17,8 +17,8 @@ static const struct {
     {"avx512f", LEAF7_EBX, 16, ZMM_STATE},    {"avx512dq", LEAF7_EBX, 17, ZMM_STATE},
     {"avx512bw", LEAF7_EBX, 30, ZMM_STATE},   {"avx512vl", LEAF7_EBX, 31, ZMM_STATE},
     {"avx512vnni", LEAF7_ECX, 11, ZMM_STATE}, {"avx512bf16", LEAF7_1_EAX, 5, ZMM_STATE},
-    {"sse4a", EXTENDED1_ECX, 6, 0},           {"amx-bf16", LEAF7_EDX, 22, TILE_STATE},
-    {"amx-tile", LEAF7_EDX, 24, TILE_STATE},  {"amx-int8", LEAF7_EDX, 25, TILE_STATE},
+    {"amx-bf16", LEAF7_EDX, 22, TILE_STATE},  {"amx-tile", LEAF7_EDX, 24, TILE_STATE},
+    {"amx-int8", LEAF7_EDX, 25, TILE_STATE},
 };
 
 bool x86_report_has(const x86_report *report, const char *name)
@@ -42,7 +42,6 @@ static void read_report(void)
     uint32_t *words = own_report.words, last_subleaf = 0, unused;
     __get_cpuid(1, &unused, &unused, &words[LEAF1_ECX], &unused);
     __get_cpuid_count(7, 0, &last_subleaf, &words[LEAF7_EBX], &words[LEAF7_ECX], &words[LEAF7_EDX]);
-    __get_cpuid(0x80000001, &unused, &unused, &words[EXTENDED1_ECX], &unused);
     if (last_subleaf >= 1)
         __get_cpuid_count(7, 1, &words[LEAF7_1_EAX], &unused, &unused, &unused);
     if (words[LEAF1_ECX] & bit_OSXSAVE)

@@ -9,15 +9,7 @@
 bool feature_usable(const char *name);
 
 /* What an x86 CPU answers to CPUID, and which register states the system saves (XCR0). */
-typedef enum {
-    LEAF1_ECX,
-    LEAF7_EBX,
-    LEAF7_ECX,
-    LEAF7_EDX,
-    LEAF7_1_EAX,
-    EXTENDED1_ECX,
-    CPUID_WORDS
-} cpuid_word;
+typedef enum { LEAF1_ECX, LEAF7_EBX, LEAF7_ECX, LEAF7_EDX, LEAF7_1_EAX, CPUID_WORDS } cpuid_word;
 typedef struct {
     uint32_t words[CPUID_WORDS];
     uint32_t saved_states;

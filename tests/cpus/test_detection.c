@@ -13,11 +13,9 @@ static const x86_report nehalem = {{0}, 0x3}, haswell = {{0x20001000, 0x20}, 0x7
                         alder_lake = {{0x20001000, 0x20, 0, 0, 0x10}, 0x207},
                         skylake = {{0x20001000, 0xc0030020}, 0xe7},
                         ice_lake = {{0x20001000, 0xc0030020, 0x800}, 0xe7},
-                        cooper_lake = {{0x20001000, 0xc0030020, 0x800, 0, 0x20}, 0xe7},
                         sapphire_rapids = {{0x20001000, 0xc0030020, 0x800, 0x3400000, 0x30},
                                            0x602e7},
-                        zen3 = {{0x20001000, 0x20, 0, 0, 0, 0x40}, 0x7},
-                        zen4 = {{0x20001000, 0xc0030020, 0x800, 0, 0x20, 0x40}, 0xe7};
+                        zen4 = {{0x20001000, 0xc0030020, 0x800, 0, 0x20}, 0xe7};
 
 static x86_report pretended;
 
@@ -44,13 +42,11 @@ static void each_generation_gets_its_best_target(void **state)
 {
     assert_string_equal(choice(nehalem, NULL), "portable");
     assert_string_equal(choice(haswell, NULL), "avx2");
-    assert_string_equal(choice(zen3, NULL), "avx2");
     assert_string_equal(choice(alder_lake, NULL), "avx-vnni");
     assert_string_equal(choice(skylake, NULL), "avx512");
     assert_string_equal(choice(ice_lake, NULL), "avx512-vnni");
-    assert_string_equal(choice(cooper_lake, NULL), "avx512-bf16");
     assert_string_equal(choice(sapphire_rapids, NULL), "amx");
-    assert_string_equal(choice(zen4, NULL), "avx512-amd");
+    assert_string_equal(choice(zen4, NULL), "avx512-bf16");
 }
 
 static void registers_that_the_system_does_not_save_are_not_used(void **state)
@@ -65,7 +61,7 @@ static void registers_that_the_system_does_not_save_are_not_used(void **state)
 static void the_variable_is_a_cap(void **state)
 {
     assert_string_equal(choice(zen4, "portable"), "portable");
-    assert_string_equal(choice(zen4, " "), "avx512-amd");
+    assert_string_equal(choice(zen4, " "), "avx512-bf16");
     const jit_target *target;
     const bool on_x86 = target_is_native(&target_avx2);
     const char *const refused[] = {on_x86 ? "neon" : "avx2", "portable avx2", "sse2"};
@@ -85,7 +81,6 @@ static void this_cpu_agrees_with_another_witness(void **state)
 #ifdef __x86_64__
     assert_int_equal(feature_usable("avx2"), !!__builtin_cpu_supports("avx2"));
     assert_int_equal(feature_usable("fma"), !!__builtin_cpu_supports("fma"));
-    assert_int_equal(feature_usable("sse4a"), !!__builtin_cpu_supports("sse4a"));
     assert_int_equal(feature_usable("avx512bw"), !!__builtin_cpu_supports("avx512bw"));
     assert_int_equal(feature_usable("avx512vnni"), !!__builtin_cpu_supports("avx512vnni"));
     assert_int_equal(feature_usable("avx512bf16"), !!__builtin_cpu_supports("avx512bf16"));

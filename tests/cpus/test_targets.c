@@ -27,6 +27,12 @@ static jit_target stand_in(const jit_target *target)
     return made;
 }
 
+/* Vectors that are wider than the CPU's take GCC seconds a kernel, so the sample shrinks. */
+static bool is_costly(const jit_target *target)
+{
+    return !full_run() && target->vector_bytes == 64 && !is_allowed(&target_avx512);
+}
+
 static ir_builder build(const jit_target *target, const matmul_plan *plan)
 {
     ir_builder b;
@@ -112,7 +118,9 @@ static bool check_format(const jit_target *target, weight_format *format, int bu
     matmul_seed_knobs(&problem, seeds);
     matmul_knobs *knobs = &seeds[matrix ? SEED_COUNT - 1 : 0];
     const bool exists = !matrix || knobs->value[KNOB_MATRIX];
-    if (exists && matrix && target->tile_rows && layout.traits.integral)
+    if (is_costly(target))
+        knobs->value[KNOB_PANELS] = 1;
+    else if (exists && matrix && target->tile_rows && layout.traits.integral)
         knobs->value[KNOB_PANELS] = random_between(1, 2);
     if (exists)
         check_kernel(&problem, knobs);
@@ -126,7 +134,7 @@ static void x86_targets_that_this_cpu_lacks(void **state)
     for (const jit_target *const *t = target_list; *t && target_is_native(&target_avx2); t++) {
         if (!target_is_native(*t) || (is_allowed(*t) && !full_run()) || !(*t)->architecture)
             continue;
-        const int pick = random_between(0, 1);
+        const int pick = is_costly(*t) ? 0 : random_between(0, 1);
         for (int i = 0; i < (full_run() ? 4 : 1); i++)
             check_format(*t, builtin_format(i % 2 == pick ? "q8_0" : "q4_K"),
                          i / 2 == pick ? 0 : BUCKET_COUNT - 1, false);
@@ -139,8 +147,12 @@ static void check_matrix_kernels(const jit_target *target)
 {
     /* A scale for the block, a zero point, groups of 16, and floats. */
     const char *const sample[] = {"q4_K", "q4_0", "q6_K", "bf16"};
+    const int pick = is_costly(target) ? random_between(0, 2) : -1;
     for (int i = 0; i < COUNT(sample) - !target->tile_rows; i++)
-        assert_true(check_format(target, builtin_format(sample[i]), BUCKET_COUNT - 1, true));
+        if (pick < 0 || i == pick || i == 3)
+            assert_true(check_format(target, builtin_format(sample[i]), BUCKET_COUNT - 1, true));
+    if (pick >= 0)
+        return;
     for (int i = 0; full_run() && bsk_format_name(i); i++)
         check_format(target, builtin_format(bsk_format_name(i)), 2, true);
     char *text = read_description("groups8");
