@@ -224,8 +224,10 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT])
 {
     const matmul_knobs own = seeds[0] = matmul_default_knobs(problem);
+    const format_traits *t = &problem->layout->traits;
     matmul_problem others[] = {*problem, *problem, *problem};
-    others[0].float_activations = true;
+    /* Only values that need the sign primitive can be faster as floats. */
+    others[0].float_activations = !has_wide_sums(problem) && t->high - t->low > INT8_MAX;
     others[1].bucket = (int)min_i64(problem->bucket + 1, BUCKET_COUNT - 1);
     others[2].bucket = (int)max_i64(problem->bucket - 1, 0);
     seeds[SEED_COUNT - 1] = with_matrix(problem, own);
