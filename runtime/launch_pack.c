@@ -12,6 +12,7 @@ typedef struct {
     const uint8_t *source; /* the file's bytes when packing */
     uint8_t *destination;  /* the file's bytes when unpacking */
     int64_t row_stride;    /* in the file */
+    int threads;
     atomic_int_fast64_t next;
 } pack_work;
 
@@ -64,7 +65,8 @@ static void move_panels(void *work, int thread)
 {
     pack_work *w = work;
     const int64_t panels = ceil_div(w->matrix->rows, w->matrix->lanes);
-    const int64_t turn = ceil_div(BYTES_A_TURN, matrix_panel_bytes(w->matrix));
+    const int64_t turn = min_i64(ceil_div(BYTES_A_TURN, matrix_panel_bytes(w->matrix)),
+                                 ceil_div(panels, w->threads));
     for (int64_t first; (first = atomic_fetch_add(&w->next, turn)) < panels;)
         for (int64_t panel = first; panel < min_i64(first + turn, panels); panel++)
             move_panel(w, panel);
@@ -73,7 +75,7 @@ static void move_panels(void *work, int thread)
 void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_t *file,
                 int64_t row_stride)
 {
-    move_panels(&(pack_work){matrix, pack, file, .row_stride = row_stride}, 0);
+    move_panels(&(pack_work){matrix, pack, file, .row_stride = row_stride, .threads = 1}, 0);
 }
 
 void launch_pack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
@@ -83,7 +85,8 @@ void launch_pack(thread_pool *pool, const code_module *packer, const packed_matr
              &(pack_work){.matrix = matrix,
                           .move = module_function(packer, "pack"),
                           .source = file,
-                          .row_stride = file_row_bytes(matrix)});
+                          .row_stride = file_row_bytes(matrix),
+                          .threads = pool_threads(pool)});
 }
 
 void launch_unpack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
@@ -93,5 +96,6 @@ void launch_unpack(thread_pool *pool, const code_module *packer, const packed_ma
              &(pack_work){.matrix = matrix,
                           .move = module_function(packer, "unpack"),
                           .destination = file,
-                          .row_stride = file_row_bytes(matrix)});
+                          .row_stride = file_row_bytes(matrix),
+                          .threads = pool_threads(pool)});
 }

@@ -12,13 +12,16 @@ void shares_start(work_shares *shares, int64_t items, int64_t fewest, int64_t mo
                   bool spread)
 {
     const machine_topology *machine = topology();
-    const int parts = spread && threads >= machine->nodes ? machine->nodes : 1;
+    const int nodes = spread && threads >= machine->nodes ? machine->nodes : 1;
+    const bool in_order = (most && most == fewest) || items < 2 * fewest;
+    const int parts = in_order ? nodes : (int)min_i64(threads, MAX_NODES) / nodes * nodes;
     const int slowness = machine->unequal_cores ? 4 : 2;
     shares->items = items;
     shares->fewest = fewest;
     shares->most = most ? most : INT64_MAX;
-    shares->divisor = slowness * (threads - 1) / parts + 1;
+    shares->divisor = ceil_div((int64_t)slowness * (threads - 1), parts) + 1;
     shares->parts = parts;
+    shares->parts_a_node = parts / nodes;
     for (int part = 0; part < parts; part++)
         atomic_init(&shares->part[part].next, part_start(shares, part));
 }
@@ -36,9 +39,10 @@ static bool take_from(work_shares *shares, int part, int64_t *first, int64_t *en
     return false;
 }
 
-bool shares_take(work_shares *shares, int64_t *first, int64_t *end)
+bool shares_take(work_shares *shares, int thread, int64_t *first, int64_t *end)
 {
-    const int home = shares->parts > 1 ? topology_current_node() : 0;
+    const int near = shares->parts_a_node;
+    const int home = (shares->parts > near ? topology_current_node() * near : 0) + thread % near;
     for (int i = 0; i < shares->parts; i++)
         if (take_from(shares, (home + i) % shares->parts, first, end))
             return true;

@@ -352,7 +352,7 @@ static void settle_memory(matmul_pass *pass, const kernel_choice *usual)
     for (matmul_branch *b = pass->branches; b < pass->branches + pass->branch_count; b++) {
         const int64_t rows = max_i64(rows_a_call(&usual->kernels[b->matmuls[0]]->plan),
                                      TILE_ELEMENTS / pass->job_tokens);
-        b->tile_rows = min_i64(ceil_div(rows, b->unit_rows), b->units) * b->unit_rows;
+        b->tile_rows = min_i64(ceil_div(rows, b->unit_rows) * b->unit_rows, b->rows);
         if (b->epilogue) {
             pass->tile_bytes = max_i64(pass->tile_bytes, pass->job_tokens * tile_stride(b));
             tiles = max_i64(tiles, b->matmul_count);

@@ -13,6 +13,7 @@ enum { CHUNK_BYTES = 64 << 10, LINE = 64 };
 struct plan_chunk {
     plan_chunk *next;
     size_t used, size;
+    size_t noted; /* what earlier stages use */
     _Alignas(LINE) uint8_t bytes[];
 };
 
@@ -42,6 +43,9 @@ bsk_status plan_add_stage(bsk_plan *plan, stage added, int64_t scratch_bytes)
         plan->stages = grown;
         plan->stage_capacity = capacity;
     }
+    plan_chunk *chunk = plan->chunks;
+    added.notes = (byte_run){chunk->bytes + chunk->noted, (int64_t)(chunk->used - chunk->noted)};
+    chunk->noted = chunk->used;
     plan->stages[plan->stage_count++] = added;
     plan->scratch_bytes = max_i64(plan->scratch_bytes, scratch_bytes);
     return BSK_OK;

@@ -5,6 +5,7 @@
 enum {
     LINE = 64,
     FETCHED_AT_ONCE = 16 * LINE, /* about what a core can have on its way */
+    NOTES_FETCHED = 64 * LINE,
     FETCHED_A_TURN = 8 * LINE,
     FETCHED_AT_MOST = 256 << 10, /* stays in the second cache */
 };
@@ -37,13 +38,29 @@ static void await_turn(stage_run *run, int64_t start, byte_run ahead)
     }
 }
 
+/* Weights have swept the plan out of every cache since its last run. */
+static void fetch_notes(const stage_run *run, const stage *next)
+{
+    if (next == run->end)
+        return;
+    const byte_run parts[] = {
+        next->notes,
+        {(const uint8_t *)(next + 1), sizeof *next},
+        {(const uint8_t *)&run->counters[next - run->stages], sizeof(work_shares)}};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        fetch(&(byte_run){parts[i].bytes, parts[i].size}, NOTES_FETCHED);
+}
+
 static void take_shares(stage_run *run, const stage *s, int64_t start, runner *r)
 {
     int64_t finished = 0;
-    for (int64_t first, end; shares_take(&run->counters[s - run->stages], &first, &end);) {
-        if (!finished)
+    for (int64_t first, end;
+         shares_take(&run->counters[s - run->stages], r->thread, &first, &end);) {
+        if (!finished) {
             await_turn(run, start,
                        s->reads_first ? s->reads_first(s->work, first, end) : (byte_run){0});
+            fetch_notes(run, s + 1);
+        }
         s->run(s->work, first, end, r);
         finished += end - first;
     }

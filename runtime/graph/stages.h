@@ -30,7 +30,8 @@ typedef struct {
     int64_t fewest, most; /* items in a share; 0 for no limit */
     /* Constant memory that a share reads first, to fetch while it waits. May be NULL. */
     byte_run (*reads_first)(const void *work, int64_t first, int64_t end);
-    bool spread; /* as in shares_start */
+    bool spread;    /* as in shares_start */
+    byte_run notes; /* where `work` and what it points to lie, to fetch a stage ahead */
 } stage;
 
 /* Whole pages with a gap, so that no prefetcher strays into another thread's. */

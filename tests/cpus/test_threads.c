@@ -74,7 +74,8 @@ static void take_and_stall(void *work, int thread)
     unsigned turns = 0;
     while (thread && !j->stalled_items)
         pool_wait(&turns);
-    for (int64_t first, end; shares_take(&j->shares, &first, &end); j->done += (int)(end - first)) {
+    for (int64_t first, end; shares_take(&j->shares, thread, &first, &end);
+         j->done += (int)(end - first)) {
         for (int64_t item = first; item < end; item++)
             j->taken[item]++;
         if (thread == 0)
@@ -113,7 +114,7 @@ static void a_thread_takes_its_own_nodes_items_first(void **state)
         work_shares shares;
         shares_start(&shares, ITEMS, 10, 10, THREADS, true);
         int64_t count = 0;
-        for (int64_t first, end; shares_take(&shares, &first, &end); count += 10)
+        for (int64_t first, end; shares_take(&shares, 0, &first, &end); count += 10)
             assert_int_equal(first, ((int64_t)cpu % 2 * ITEMS / 2 + count) % ITEMS);
         assert_int_equal(count, ITEMS);
     }

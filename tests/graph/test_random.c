@@ -60,7 +60,7 @@ static bsk_tensor like(generator *g, bsk_tensor x, bsk_node node)
 
 static bsk_tensor combine(generator *g, bsk_tensor x)
 {
-    const bsk_op op = BSK_OP_ADD + pick(g, 4);
+    const bsk_op op = (bsk_op)(BSK_OP_ADD + pick(g, 4));
     return sketch_apply(g->s, op, x,
                         op == BSK_OP_DIV ? sketch_numbers(g->s, NULL, SIZE(x.size[0]), 1)
                                          : partner(g, x));
@@ -68,7 +68,7 @@ static bsk_tensor combine(generator *g, bsk_tensor x)
 
 static bsk_tensor activate(generator *g, bsk_tensor x)
 {
-    const bsk_op op = BSK_OP_RELU + pick(g, BSK_OP_SQRT - BSK_OP_RELU + 1);
+    const bsk_op op = (bsk_op)(BSK_OP_RELU + pick(g, BSK_OP_SQRT - BSK_OP_RELU + 1));
     if (op >= BSK_OP_EXP)
         x = like(g, x, (bsk_node){BSK_OP_CLAMP, .low = 0.1f, .high = 2});
     return sketch_apply(g->s, op, x, pick(g, 2) ? partner(g, x) : none);
@@ -81,7 +81,7 @@ static bsk_tensor rescale(generator *g, bsk_tensor x)
 
 static bsk_tensor normalize(generator *g, bsk_tensor x)
 {
-    const bsk_op op = BSK_OP_RMS_NORM + pick(g, 3);
+    const bsk_op op = (bsk_op)(BSK_OP_RMS_NORM + pick(g, 3));
     x = pick(g, 2) ? heads_of(g, x) : x;
     const bool masked = op == BSK_OP_SOFTMAX && pick(g, 2);
     return like(
@@ -220,7 +220,8 @@ static void random_graphs_match_the_reference(void **state)
     for (int graph = 0; graph < (full_run() ? 60 : 12); graph++) {
         const uint64_t seed = random_bits(&test_random);
         for (int round = 0; round < 4; round++) {
-            const reuse_kind reuse = round == 3 ? graph % REUSE_KINDS : REUSE_FIRST_FIT + round % 2;
+            const reuse_kind reuse =
+                (reuse_kind)(round == 3 ? graph % REUSE_KINDS : REUSE_FIRST_FIT + round % 2);
             const int count = tokens[(graph + round) % COUNT(tokens)];
             sketch *s = random_graph(context, seed, count, reuse);
             char label[64];
