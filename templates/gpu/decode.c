@@ -199,14 +199,16 @@ static void decode_group(chunk_decoder *d, int group)
     ir_builder *b = d->b;
     const format_traits *traits = &d->plan->layout->traits;
     const int element = group * d->plan->layout->group;
-    const ir_val real = fold(d, IR_MUL, &traits->real_scale, element);
+    const ir_val lift = d->plan->lift ? gpu_float(b, (float)(1 << d->plan->lift)) : (ir_val){0};
+    const ir_val real = ir_combine(b, IR_MUL, fold(d, IR_MUL, &traits->real_scale, element), lift);
     const ir_val scale =
         ir_combine(b, IR_MUL, real, fold(d, IR_MUL, &traits->integer_scale, element));
-    ir_val shift = fold(d, IR_ADD, &traits->shift, element);
-    if (shift.id)
-        shift = ir_combine(b, IR_MUL, shift, scale);
+    const ir_val shift = fold(d, IR_ADD, &traits->shift, element);
+    const ir_val offset = fold(d, IR_ADD, &traits->offset, element);
+    const ir_val moved = shift.id ? ir_combine(b, IR_MUL, shift, scale) : shift;
     d->scale[group] = scale.id ? scale : gpu_float(b, 1);
-    d->offset[group] = ir_combine(b, IR_ADD, shift, fold(d, IR_ADD, &traits->offset, element));
+    d->offset[group] =
+        ir_combine(b, IR_ADD, moved, offset.id ? ir_combine(b, IR_MUL, offset, lift) : offset);
 }
 
 void decoder_start(chunk_decoder *d, ir_builder *b, const gpu_plan *plan, const chunk_words *words,

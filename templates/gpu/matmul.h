@@ -31,6 +31,8 @@ typedef struct {
     /* The rest is for the template's own files. */
     int rows, tokens, threads, stages; /* of a block */
     int shared_bytes;
+    /* Weights decode to float16 times 2^this, which keeps small scales clear of its subnormals. */
+    int lift;
     /* Two warpgroups with the most sums need the registers of a third, which only copies. */
     bool lends_registers;
     /* The matrix instruction, or the same description of one thread's dot products. A team of

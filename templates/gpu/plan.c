@@ -155,6 +155,7 @@ gpu_plan gpu_make_plan(const gpu_layout *layout, const gpu_target *target, const
                   .stages = knobs->value[GPU_KNOB_STAGES]};
     p.bfloat = p.activations == GPU_HALF && needs_bfloat(layout->traits.format);
     p.tolerance = p.activations != GPU_HALF || layout->traits.bare ? 2e-5 : p.bfloat ? 4e-3 : 2e-3;
+    p.lift = p.activations == GPU_HALF && !p.bfloat && !layout->traits.bare ? 4 : 0;
     share_tile(&p);
     size_record(&p);
     switch (knob_of(&p, GPU_KNOB_SKELETON)) {

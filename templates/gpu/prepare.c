@@ -194,15 +194,16 @@ static ir_val block_largest(ir_builder *b, const gpu_plan *p, ir_val input, ir_v
     return largest_shared(b, ir_immediate(b, IR_ADD, shared, 4 * (int64_t)threads), FINALISTS, 1);
 }
 
-/* The power of two that brings a token's largest magnitude to between 2^14 and 2^15. Its inverse
- * goes to the start of scratch. */
-static ir_val choose_gain(ir_builder *b, ir_val top, ir_val token, ir_val thread)
+/* The power of two that brings a token's largest magnitude to between 2^14 and 2^15. What undoes
+ * that and the weights' lift goes to the start of scratch. */
+static ir_val choose_gain(ir_builder *b, const gpu_plan *p, ir_val top, ir_val token, ir_val thread)
 {
-    const ir_val exponent = larger(b, ir_immediate(b, IR_SHR, top, 23), gpu_word(b, 15));
+    const ir_val exponent =
+        larger(b, ir_immediate(b, IR_SHR, top, 23), gpu_word(b, (uint32_t)(15 + p->lift)));
     const ir_val scale = ir_immediate(b, IR_SHL, ir_immediate(b, IR_SUB, exponent, 14), 23);
     ir_if_less(b, thread, gpu_int(b, 1));
-    const ir_val scales = ir_arg(b, IR_PTR, GPU_SCRATCH);
-    ir_store(b, ir_at(ir_element(b, scales, token, gpu_int(b, 4)), 0), scale);
+    const ir_val at = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
+    ir_store(b, ir_at(at, 0), ir_immediate(b, IR_SUB, scale, p->lift << 23));
     ir_end(b);
     return ir_as(b, IR_F32, ir_binary(b, IR_SUB, gpu_word(b, 254 << 23), scale));
 }
@@ -219,8 +220,9 @@ static void prepare_pairs(ir_builder *b, const gpu_plan *p, ir_val token, ir_val
         }
     }
     const ir_val input = token_input(b, token);
-    const ir_val gain =
-        p->bfloat ? (ir_val){0} : choose_gain(b, block_largest(b, p, input, thread), token, thread);
+    const ir_val gain = p->bfloat
+                            ? (ir_val){0}
+                            : choose_gain(b, p, block_largest(b, p, input, thread), token, thread);
     const ir_val tile = ir_immediate(b, IR_AND, token, -p->unit->tokens);
     ir_val offset = gpu_spread(b, token, token_offsets, RECORD_BITS);
     offset = ir_binary(b, IR_ADD, offset, gpu_spread(b, thread, offsets, count));

@@ -309,6 +309,48 @@ static void rounding_is_inside_the_limit(void **state)
     }
 }
 
+/* Normal weights of this deviation, from the library's own quantizer. */
+static void quantize_normal(bsk_context *context, const test_matrix *m, double deviation)
+{
+    float *weights = allocate(m->rows * m->cols, sizeof(float));
+    for (int64_t i = 0; i < m->rows * m->cols; i++)
+        weights[i] = (float)(deviation * random_normal(&test_random));
+    EXPECT_OK(
+        bsk_quantize(context, m->format->name, weights, m->rows * m->cols, m->bytes, m->size));
+    free(weights);
+    matrix_decode(m);
+}
+
+/* Their blocks' scales are float16 subnormals, and the smallest make their groups' scales so too.
+ */
+static void float16_holds_real_weights(void **state)
+{
+    static const char *const names[] = {"q4_K", "q6_K", "iq4_xs"};
+    static const double deviations[] = {100, 0.02, 0.002, 0.0002};
+    bsk_context *context = open_context((bsk_context_params){0});
+    for (int i = 0; i < COUNT(names); i++) {
+        gpu_case c;
+        assert_true(random_case(layout_named(names[i]), gpu_targets[0],
+                                "activations=half rows=16 tokens=8 waves=2", &c));
+        const test_matrix m = matrix_make(c.problem.layout->traits.format, 16, 512);
+        shim_module *module = load(matmul_source(&c), gpu_targets[0]);
+        for (int k = 0; k < COUNT(deviations); k++) {
+            quantize_normal(context, &m, deviations[k]);
+            guarded_buffer panels = pack(c.problem.layout, &m);
+            test_product p = product_make(&m, INPUT_ORDINARY, 8, 0);
+            const double limit = model_error(&p) / 4;
+            multiply_in_shim(&c, module, panels.bytes, &p, false);
+            EXPECT(product_error(&p) <= limit, "%s at %g: %g over %g", names[i], deviations[k],
+                   product_error(&p), limit);
+            product_free(&p);
+            buffer_release(&panels.pages);
+        }
+        shim_unload(module);
+        matrix_free(&m);
+    }
+    bsk_context_destroy(context);
+}
+
 /* The shim is only worth its verdicts if it can fail. */
 static void the_shim_shows_missing_waits(void **state)
 {
@@ -358,6 +400,7 @@ int main(void)
         cmocka_unit_test(every_family_is_right),
         cmocka_unit_test(every_matrix_unit_is_right),
         cmocka_unit_test(rounding_is_inside_the_limit),
+        cmocka_unit_test(float16_holds_real_weights),
         cmocka_unit_test(the_shim_shows_missing_waits),
     };
     return cmocka_run_group_tests(tests, support_start, end);
