@@ -99,7 +99,8 @@ typedef struct bsk_plan bsk_plan;
 BSK_API bsk_status bsk_plan_create(bsk_context *context, const bsk_node *nodes, size_t count,
                                    bsk_plan **plan);
 /* Neither allocates nor compiles. Rows whose index is out of range are skipped, and the run then
- * ends with BSK_INVALID. */
+ * ends with BSK_INVALID. On a GPU, tensors are in the device's memory, and the run is waited for.
+ */
 BSK_API bsk_status bsk_plan_run(bsk_plan *plan);
 /* Takes NULL. */
 BSK_API void bsk_plan_destroy(bsk_plan *plan);

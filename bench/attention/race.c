@@ -5,11 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "../contest.h"
 
-enum { CONTEXT_PADDING = 256, MOST_LAYERS = 256, ROUNDS = 7 };
+enum { CONTEXT_PADDING = 256, MOST_LAYERS = 256, ROUNDS = 9, HUGE_PAGE = 2 << 20 };
 /* A sample's layers each have a cache of their own, so that it comes from memory. */
 static const double streamed_bytes = 128 << 20, sample_products = 2e9;
 
@@ -29,6 +30,7 @@ static const race_case cases[] = {
 typedef struct {
     struct ggml_context *tensors;
     struct ggml_cgraph *graph;
+    char *memory, *unused; /* on huge pages where the system gives them, as in the plug-in */
     bsk_node nodes[MOST_LAYERS];
     int layers;
     double bytes; /* of one layer's cache that are seen */
@@ -41,10 +43,17 @@ static float random_float(void)
     return (float)(state >> 8) * 0x1p-22f - 2;
 }
 
+static struct ggml_tensor *placed(race *r, struct ggml_tensor *tensor)
+{
+    tensor->data = r->unused;
+    r->unused += GGML_PAD(ggml_nbytes(tensor), (size_t)64);
+    return tensor;
+}
+
 static struct ggml_tensor *random_tensor(race *r, enum ggml_type type, int size, int heads,
                                          int rows)
 {
-    struct ggml_tensor *tensor = ggml_new_tensor_3d(r->tensors, type, size, heads, rows);
+    struct ggml_tensor *tensor = placed(r, ggml_new_tensor_3d(r->tensors, type, size, heads, rows));
     float *numbers = allocate((size_t)ggml_nelements(tensor) * sizeof *numbers);
     for (int64_t i = 0; i < ggml_nelements(tensor); i++)
         numbers[i] = random_float();
@@ -55,7 +64,7 @@ static struct ggml_tensor *random_tensor(race *r, enum ggml_type type, int size,
 
 static struct ggml_tensor *by_head(race *r, struct ggml_tensor *tensor, bool copied)
 {
-    struct ggml_tensor *own = copied ? ggml_dup_tensor(r->tensors, tensor) : tensor;
+    struct ggml_tensor *own = copied ? placed(r, ggml_dup_tensor(r->tensors, tensor)) : tensor;
     if (copied)
         memcpy(own->data, tensor->data, ggml_nbytes(tensor));
     return ggml_permute(r->tensors, own, 0, 2, 1, 3);
@@ -80,15 +89,23 @@ static void race_make(race *r, const race_case *c, enum ggml_type type)
     r->layers =
         (int)ceil(fmin(fmin(streamed_bytes / r->bytes, sample_products / products), MOST_LAYERS));
     const double layer_bytes = position_bytes * context + 4.0 * c->tokens * c->heads * c->size;
-    r->tensors =
-        ggml_init((struct ggml_init_params){(size_t)((r->layers + 1) * layer_bytes) + (32 << 20)});
+    const size_t size =
+        GGML_PAD((size_t)((r->layers + 1) * layer_bytes + 2.0 * context * c->tokens) + HUGE_PAGE,
+                 (size_t)HUGE_PAGE);
+    if (!(r->memory = r->unused = aligned_alloc(HUGE_PAGE, size))) {
+        fputs("attention-race: out of memory\n", stderr);
+        exit(EXIT_FAILURE);
+    }
+    madvise(r->memory, size, MADV_HUGEPAGE);
+    r->tensors = ggml_init((struct ggml_init_params){.mem_size = 4 << 20, .no_alloc = true});
     r->graph = ggml_new_graph(r->tensors);
 
     struct ggml_tensor *q =
         by_head(r, random_tensor(r, GGML_TYPE_F32, c->size, c->heads, c->tokens), false);
     struct ggml_tensor *k = random_tensor(r, type, c->size, c->kv_heads, context);
     struct ggml_tensor *v = random_tensor(r, type, c->size, c->kv_heads, context);
-    struct ggml_tensor *mask = ggml_new_tensor_2d(r->tensors, GGML_TYPE_F16, context, c->tokens);
+    struct ggml_tensor *mask =
+        placed(r, ggml_new_tensor_2d(r->tensors, GGML_TYPE_F16, context, c->tokens));
     for (int i = 0; i < context * c->tokens; i++)
         ((ggml_fp16_t *)mask->data)[i] =
             ggml_fp32_to_fp16(i % context > c->seen - c->tokens + i / context ? -INFINITY : 0);
@@ -96,7 +113,7 @@ static void race_make(race *r, const race_case *c, enum ggml_type type)
         struct ggml_tensor *keys = by_head(r, k, layer), *values = by_head(r, v, layer);
         struct ggml_tensor *output =
             ggml_flash_attn_ext(r->tensors, q, keys, values, mask, 1 / sqrtf((float)c->size), 0, 0);
-        ggml_build_forward_expand(r->graph, output);
+        ggml_build_forward_expand(r->graph, placed(r, output));
         r->nodes[layer] =
             (bsk_node){BSK_OP_ATTENTION, .result = describe(output),
                        .source = {describe(q), describe(keys), describe(values), describe(mask)}};
@@ -161,6 +178,7 @@ static void run_case(bsk_context *context, int threads, const race_case *c, enum
     bsk_plan_destroy(plan);
     ggml_free(r->tensors);
     free(theirs);
+    free(r->memory);
     free(r);
 }
 

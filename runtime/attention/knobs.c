@@ -73,7 +73,7 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
                        [ATTENTION_TILE] = 64,
                        [ATTENTION_QUERIES] = prompt          ? 512
                                              : space->bucket ? 256
-                                                             : 128,
+                                                             : 4,
                        [ATTENTION_PARTS] = prompt || heads >= 8 ? 1
                                            : heads >= 4         ? 2
                                            : heads > 1          ? 4

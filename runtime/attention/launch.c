@@ -22,7 +22,8 @@ attention_kernel attention_bind(const code_module *module, const attention_plan 
 
 static int64_t most_blocks(const attention_plan *plan)
 {
-    return min_i64(ceil_div(plan->knobs.value[ATTENTION_QUERIES], plan->queries), MAX_ITEM_BLOCKS);
+    const int64_t blocks = plan->knobs.value[ATTENTION_QUERIES] / plan->queries;
+    return max_i64(1, min_i64(blocks, MAX_ITEM_BLOCKS));
 }
 
 static int64_t bias_bytes(const attention_plan *plan)

@@ -77,6 +77,5 @@ void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val addre
     const ir_val ahead = ir_binary(b, IR_ADD, address, run.ahead);
     for (int at = 0; at < row->bytes; at += CACHE_LINE)
         ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, at));
-    if (row->bytes % CACHE_LINE)
-        ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, row->bytes - 1));
+    ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, row->bytes - 1)); /* it may start inside a line */
 }
