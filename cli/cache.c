@@ -1,5 +1,6 @@
 /* bespoke cache */
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "cache_download.h"
@@ -69,13 +70,12 @@ static void keep_invalid(void *listed, const bsk_choice *choice)
         keep_choice(listed, choice);
 }
 
+/* By its form, such as "cuda:0", because listing the devices would start their drivers. */
 static bool is_here(const char *device)
 {
-    const char *name;
-    for (int i = 0; (name = bsk_device_name(i)); i++)
-        if (strcasecmp(name, device) == 0)
-            return true;
-    return false;
+    const char *colon = strchr(device, ':');
+    return strcasecmp(device, "cpu") == 0 ||
+           (colon && colon[1] && !colon[1 + strspn(colon + 1, "0123456789")]);
 }
 
 static exit_code add_model(cache_task *task, const char *path)
