@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <dlfcn.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -13,6 +14,32 @@ typedef struct {
     size_t room;
     bool too_large;
 } receiver;
+
+/* Loaded on demand: with its own libraries it would add 5 ms to every command. */
+static struct {
+    CURL *(*init)(void);
+    CURLcode (*set)(CURL *, CURLoption, ...);
+    CURLcode (*perform)(CURL *);
+    void (*cleanup)(CURL *);
+    const char *(*explain)(CURLcode);
+} easy;
+
+static bool load(void *library, const char *name, void *function)
+{
+    const void *address = library ? dlsym(library, name) : NULL;
+    memcpy(function, &address, sizeof address);
+    return address;
+}
+
+static bool load_curl(void)
+{
+    void *library = dlopen(CURL_LIBRARY, RTLD_NOW);
+    return load(library, "curl_easy_init", &easy.init) &&
+           load(library, "curl_easy_setopt", &easy.set) &&
+           load(library, "curl_easy_perform", &easy.perform) &&
+           load(library, "curl_easy_cleanup", &easy.cleanup) &&
+           load(library, "curl_easy_strerror", &easy.explain);
+}
 
 bool is_url(const char *name)
 {
@@ -35,36 +62,38 @@ static size_t receive(char *bytes, size_t one, size_t size, void *user)
 static CURLcode fetch(CURL *curl, const char *url, double seconds, receiver *r, char *reason)
 {
     const bool secure = strncasecmp(url, "https:", 6) == 0;
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
-    curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-    curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR, secure ? "https" : "http,https");
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 8L);
-    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)ceil(1e3 * fmin(seconds, 1e6)));
-    curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)r->room);
-    curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "");
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "bespoke/" BESPOKE_VERSION);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, r);
-    return curl_easy_perform(curl);
+    easy.set(curl, CURLOPT_ERRORBUFFER, reason);
+    easy.set(curl, CURLOPT_URL, url);
+    const CURLcode code = easy.set(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    easy.set(curl, CURLOPT_REDIR_PROTOCOLS_STR, secure ? "https" : "http,https");
+    easy.set(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    easy.set(curl, CURLOPT_MAXREDIRS, 8L);
+    easy.set(curl, CURLOPT_FAILONERROR, 1L);
+    easy.set(curl, CURLOPT_TIMEOUT_MS, (long)ceil(1e3 * fmin(seconds, 1e6)));
+    easy.set(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)r->room);
+    easy.set(curl, CURLOPT_ACCEPT_ENCODING, "");
+    easy.set(curl, CURLOPT_USERAGENT, "bespoke/" BESPOKE_VERSION);
+    easy.set(curl, CURLOPT_WRITEFUNCTION, receive);
+    easy.set(curl, CURLOPT_WRITEDATA, r);
+    return code ? code : easy.perform(curl);
 }
 
 exit_code download(bsk_cache_source *source, double seconds, size_t room)
 {
+    if (!load_curl())
+        return fail(EXIT_FAILED, "%s: downloads need libcurl (libcurl4 on Debian and Ubuntu): %s",
+                    source->name, dlerror());
     char *bytes = NULL, reason[CURL_ERROR_SIZE] = "";
     receiver r = {allocated(open_memstream(&bytes, &source->size)), room};
-    CURL *curl = allocated(curl_easy_init());
+    CURL *curl = allocated(easy.init());
     const CURLcode code = fetch(curl, source->name, seconds, &r, reason);
-    curl_easy_cleanup(curl);
+    easy.cleanup(curl);
     fclose(r.stream);
     source->bytes = allocated(bytes);
     if (r.too_large || code == CURLE_FILESIZE_EXCEEDED)
         return fail(EXIT_FAILED, "%s: downloads are past the limit of %d MiB", source->name,
                     DOWNLOAD_BYTES >> 20);
-    return code ? fail(EXIT_FAILED, "%s: %s", source->name,
-                       reason[0] ? reason : curl_easy_strerror(code))
+    return code ? fail(EXIT_FAILED, "%s: %s", source->name, reason[0] ? reason : easy.explain(code))
                 : EXIT_OK;
 }
 

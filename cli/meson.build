@@ -14,4 +14,6 @@ cli_sources += files('advise.c', 'candidates.c')
 cli_sources += files('report.c', 'chart.c', 'page.c')
 cli_sources += files('emit.c')
 cli_sources += files('cache.c', 'cache_download.c')
-cli_deps += dependency('libcurl', version: '>=7.85')
+cli_deps += declare_dependency(
+  dependencies: dependency('libcurl', version: '>=7.85').partial_dependency(compile_args: true, includes: true),
+  compile_args: '-DCURL_LIBRARY="@0@"'.format(host_machine.system() == 'darwin' ? 'libcurl.4.dylib' : 'libcurl.so.4'))

@@ -4,19 +4,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/problem.h"
 #include "tuner/tuner.h"
 
 static const char usage[] =
-    "Usage: exhaust compile|measure|rank FORMAT ROWS COLS TOKENS SPACE.csv FIXED [KNOBS...]\n"
+    "Usage: exhaust compile|measure|refine|rank FORMAT ROWS COLS TOKENS SPACE.csv FIXED "
+    "[KNOBS...]\n"
     "  compile  only puts every kernel in the cache, which needs no quiet machine\n"
     "  measure  appends each choice's time over the default's to SPACE.csv, for replay too\n"
-    "  rank     times the fastest of those again, and races the best against each KNOBS\n"
+    "  refine   times the fastest of those more carefully, and sorts the file\n"
+    "  rank     races the best of a refined file against each KNOBS\n"
     "The first two can be stopped, and go on where they were. FIXED narrows the space to some\n"
     "knobs' values, such as 'activations=int8', or is ''.";
 
-enum { SHORT_LIST = 42, MAX_POINTS = 1 << 20 };
+enum { MAX_POINTS = 1 << 20 };
 static const double effort = 1.2e8, careful_effort = 4e8;
 
 typedef struct {
@@ -70,17 +73,37 @@ static void compile_all(void)
     }
 }
 
-/* Returns how many the file has. */
-static int read_ratios(FILE *file)
+/* Returns how many rows the file has; -1 if it has no header yet. */
+static int read_entries(FILE *file)
 {
     char line[1024];
     int done = -1;
     for (rewind(file); done < count && fgets(line, sizeof line, file); done++) {
-        const double ratio = strrchr(line, ',') ? strtod(strrchr(line, ',') + 1, NULL) : 0;
+        char *rest = line;
+        for (int knob = 0; done >= 0 && knob < table->count; knob++, rest += *rest == ',')
+            entries[done].knobs.value[knob] = (int)strtol(rest, &rest, 10);
+        if (done >= 0 && !space_holds(&problem.space, &entries[done].knobs))
+            errx(1, "row %d is not in this problem's space", done + 1);
         if (done >= 0)
-            entries[done].ratio = ratio > 0 ? ratio : HUGE_VAL;
+            entries[done].ratio = strtod(rest, NULL) > 0 ? strtod(rest, NULL) : HUGE_VAL;
     }
+    fseek(file, 0, SEEK_END);
     return done;
+}
+
+static void write_header(FILE *file)
+{
+    for (int knob = 0; knob < table->count; knob++)
+        fprintf(file, "%s,", table->rows[knob].name);
+    fputs("ratio\n", file);
+}
+
+static void write_entry(FILE *file, const entry *e)
+{
+    for (int knob = 0; knob < table->count; knob++)
+        fprintf(file, "%d,", e->knobs.value[knob]);
+    fprintf(file, isfinite(e->ratio) ? "%.4f\n" : "failed\n", e->ratio);
+    fflush(file);
 }
 
 /* The default is timed before each few, and the median of its latest samples follows the drift.
@@ -88,11 +111,9 @@ static int read_ratios(FILE *file)
 static void measure_rest(FILE *file, const knob_set *usual)
 {
     enum { WINDOW = 5, EVERY = 3 };
-    const int done = read_ratios(file);
-    fseek(file, 0, SEEK_END);
-    for (int knob = 0; done < 0 && knob <= table->count; knob++)
-        fprintf(file, knob < table->count ? "%s," : "%s\n",
-                knob < table->count ? table->rows[knob].name : "ratio");
+    const int done = read_entries(file);
+    if (done < 0)
+        write_header(file);
     double latest[WINDOW], sorted[WINDOW];
     for (int i = 0; i < WINDOW; i++)
         latest[i] = seconds_of(usual, effort);
@@ -104,11 +125,8 @@ static void measure_rest(FILE *file, const knob_set *usual)
         const int taken = samples[0] < 1.1 * base ? 3 : 1;
         for (int more = 1; more < taken; more++)
             samples[more] = seconds_of(&entries[i].knobs, effort);
-        for (int knob = 0; knob < table->count; knob++)
-            fprintf(file, "%d,", entries[i].knobs.value[knob]);
-        const double ratio = tuner_median(samples, taken) / base;
-        fprintf(file, isfinite(ratio) ? "%.4f\n" : "failed\n", ratio);
-        fflush(file);
+        entries[i].ratio = tuner_median(samples, taken) / base;
+        write_entry(file, &entries[i]);
     }
 }
 
@@ -124,30 +142,41 @@ static int by_ratio(const void *x, const void *y)
 }
 
 /* Times the first entries against `base` again, and sorts them. */
-static void refine(entry *first, int size, const knob_set *base, int rounds)
+static void retime(int size, const knob_set *base, int rounds)
 {
     for (int at = 0; at < size; at += TUNER_MAX_RUNNERS - 1) {
         knob_set runners[TUNER_MAX_RUNNERS] = {*base};
         int taken = 1;
         for (; taken < TUNER_MAX_RUNNERS && at + taken <= size; taken++)
-            runners[taken] = first[at + taken - 1].knobs;
+            runners[taken] = entries[at + taken - 1].knobs;
         const tuner_outcome outcome =
             tuner_run_race(&(tuner_race){taken, rounds, rounds, sample, NULL, runners});
         for (int i = 1; i < taken; i++)
-            first[at + i - 1].ratio = outcome.ratio[i];
+            entries[at + i - 1].ratio = outcome.ratio[i];
     }
-    qsort(first, (size_t)size, sizeof *first, by_ratio);
+    qsort(entries, (size_t)size, sizeof *entries, by_ratio);
+}
+
+/* Ever fewer get ever more samples, until no lucky one is left at the top. */
+static void refine(FILE *file, const knob_set *usual)
+{
+    static const int stages[][2] = {
+        {350, 5}, {70, 16}, {28, TUNER_MAX_ROUNDS}, {14, TUNER_MAX_ROUNDS}};
+    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++) {
+        qsort(entries, (size_t)count, sizeof *entries, by_ratio);
+        retime(count < stages[i][0] ? count : stages[i][0], usual, stages[i][1]);
+    }
+    if (ftruncate(fileno(file), 0) != 0)
+        err(1, "rewriting the file");
+    write_header(file);
+    for (int i = 0; i < count; i++)
+        write_entry(file, &entries[i]);
 }
 
 /* The last race is a new one, so that the best does not profit from the luck that picked it. */
-static void rank(FILE *file, const knob_set *usual, char **texts, int text_count)
+static void rank(const knob_set *usual, char **texts, int text_count)
 {
-    if (read_ratios(file) < count)
-        errx(1, "the file is not finished: run 'exhaust measure'");
-    qsort(entries, (size_t)count, sizeof *entries, by_ratio);
-    refine(entries, count < SHORT_LIST ? count : SHORT_LIST, usual, 7);
-    refine(entries, count < TUNER_MAX_RUNNERS ? count : TUNER_MAX_RUNNERS - 1, usual,
-           TUNER_MAX_ROUNDS);
+    retime(count < TUNER_MAX_RUNNERS ? count : TUNER_MAX_RUNNERS - 1, usual, TUNER_MAX_ROUNDS);
     const knob_set best = entries[0].knobs;
     char text[KNOBS_TEXT];
     knobs_print(table, &best, text);
@@ -158,7 +187,7 @@ static void rank(FILE *file, const knob_set *usual, char **texts, int text_count
             !space_holds(&problem.space, &entries[i].knobs))
             errx(2, "'%s' is not in the space", texts[i]);
     }
-    refine(entries, text_count, &best, TUNER_MAX_ROUNDS);
+    retime(text_count, &best, TUNER_MAX_ROUNDS);
     for (int i = 0; i < text_count; i++) {
         knobs_print(table, &entries[i].knobs, text);
         printf("%.3f of the best's time: %s\n", entries[i].ratio, text);
@@ -189,8 +218,12 @@ int main(int argc, char **argv)
         compile_all();
     else if (strcmp(argv[1], "measure") == 0)
         measure_rest(file, &usual);
+    else if (read_entries(file) < count)
+        errx(1, "the file is not finished: run 'exhaust measure'");
+    else if (strcmp(argv[1], "refine") == 0)
+        refine(file, &usual);
     else if (strcmp(argv[1], "rank") == 0)
-        rank(file, &usual, argv + FIRST_KNOBS, argc - FIRST_KNOBS);
+        rank(&usual, argv + FIRST_KNOBS, argc - FIRST_KNOBS);
     else
         errx(2, "no such step\n%s", usage);
     fclose(file);
