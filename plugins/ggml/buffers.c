@@ -1,4 +1,4 @@
-/* ggml's buffers: plain memory, which the host reaches only through these calls. */
+/* ggml's buffers, which the host reaches only through these calls. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,6 +16,7 @@ static void free_buffer(ggml_backend_buffer_t buffer)
 {
     storage *store = buffer->context;
     discard_weights(buffer);
+    bsk_memory_destroy(store->engine->context, store->remote);
     if (!store->borrowed)
         munmap(store->base, buffer->size);
     free(store);
@@ -26,45 +27,87 @@ static void *base_of(ggml_backend_buffer_t buffer)
     return ((storage *)buffer->context)->base;
 }
 
-static char *bytes_of(const ggml_tensor *tensor, void (*before)(const ggml_tensor *))
+static char *remote_address(const storage *store, const ggml_tensor *tensor)
 {
+    return (char *)store->remote + ((char *)tensor->data - (char *)store->base);
+}
+
+static char *bytes_of(const storage *store, const ggml_tensor *tensor,
+                      void (*before)(engine *, const ggml_tensor *))
+{
+    if (store->remote)
+        return remote_address(store, tensor);
     pthread_mutex_lock(&plugin_lock);
-    before(tensor);
+    before(store->engine, tensor);
     pthread_mutex_unlock(&plugin_lock);
     return tensor->data;
+}
+
+/* ggml's calls have no way to report a lost device. */
+static void copy(const storage *store, void *to, const void *from, size_t size)
+{
+    if (!store->remote)
+        memcpy(to, from, size);
+    else if (bsk_memory_copy(store->engine->context, to, from, size))
+        GGML_ABORT("bespoke: %s", bsk_last_error());
+}
+
+static void fill(const storage *store, char *to, uint8_t value, size_t size)
+{
+    char piece[1 << 16];
+    memset(piece, value, MIN(size, sizeof piece));
+    for (size_t done = 0; done < size; done += sizeof piece)
+        copy(store, to + done, piece, MIN(size - done, sizeof piece));
 }
 
 static void fill_tensor(ggml_backend_buffer_t buffer, ggml_tensor *tensor, uint8_t value,
                         size_t offset, size_t size)
 {
-    memset(bytes_of(tensor, weights_before_write) + offset, value, size);
+    const storage *store = buffer->context;
+    fill(store, bytes_of(store, tensor, weights_before_write) + offset, value, size);
+}
+
+/* Only now is the buffer known to hold weights, which are about to take memory of their own. */
+static void receive_weights(ggml_backend_buffer_t buffer)
+{
+    storage *store = buffer->context;
+    /* A huge page around each small tensor would fill the holes that packed ones leave. */
+    madvise(store->base, buffer->size, MADV_NOHUGEPAGE);
+    if (!store->written) {
+        bsk_memory_destroy(store->engine->context, store->remote);
+        store->remote = NULL;
+    }
 }
 
 static void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor *tensor, const void *data,
                        size_t offset, size_t size)
 {
+    storage *store = buffer->context;
     bool taken = false;
     if (buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
-        /* A huge page around each small tensor would fill the holes that packed ones leave. */
-        madvise(base_of(buffer), buffer->size, MADV_NOHUGEPAGE);
+        receive_weights(buffer);
         pthread_mutex_lock(&plugin_lock);
-        taken = size == ggml_nbytes(tensor) && weights_take(tensor, data);
+        taken = size == ggml_nbytes(tensor) && weights_take(store->engine, tensor, data);
         pthread_mutex_unlock(&plugin_lock);
     }
     if (!taken)
-        memcpy(bytes_of(tensor, weights_before_write) + offset, data, size);
+        copy(store, bytes_of(store, tensor, weights_before_write) + offset, data, size);
+    store->written = true;
 }
 
 static void get_tensor(ggml_backend_buffer_t buffer, const ggml_tensor *tensor, void *data,
                        size_t offset, size_t size)
 {
-    memcpy(data, bytes_of(tensor, weights_before_read) + offset, size);
+    const storage *store = buffer->context;
+    copy(store, data, bytes_of(store, tensor, weights_before_read) + offset, size);
 }
 
 static void clear(ggml_backend_buffer_t buffer, uint8_t value)
 {
+    storage *store = buffer->context;
     discard_weights(buffer);
-    memset(base_of(buffer), value, buffer->size);
+    fill(store, store->remote ? store->remote : store->base, value, buffer->size);
+    store->written = true;
 }
 
 static ggml_backend_buffer_t wrap(ggml_backend_buffer_type_t type, storage store, size_t size)
@@ -77,11 +120,11 @@ static ggml_backend_buffer_t wrap(ggml_backend_buffer_type_t type, storage store
         .get_tensor = get_tensor,
         .clear = clear,
     };
-    storage *copy = malloc(sizeof *copy);
-    if (!copy)
+    storage *kept = malloc(sizeof *kept);
+    if (!kept)
         return NULL;
-    *copy = store;
-    return ggml_backend_buffer_init(type, calls, copy, size);
+    *kept = store;
+    return ggml_backend_buffer_init(type, calls, kept, size);
 }
 
 static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size)
@@ -90,16 +133,22 @@ static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t si
     if (base == MAP_FAILED)
         return NULL;
     madvise(base, size, MADV_HUGEPAGE);
-    ggml_backend_buffer_t buffer = wrap(type, (storage){base}, size);
-    if (!buffer)
+    storage store = {type->context, base};
+    bsk_context *context = store.engine->context;
+    const bool failed = store.engine->is_gpu && bsk_memory_create(context, size, &store.remote);
+    ggml_backend_buffer_t buffer = failed ? NULL : wrap(type, store, size);
+    if (!buffer) {
+        bsk_memory_destroy(context, store.remote);
         munmap(base, size);
+    }
     return buffer;
 }
 
 ggml_backend_buffer_t buffer_borrow(ggml_backend_dev_t device, void *base, size_t size,
                                     size_t largest_tensor)
 {
-    return wrap(buffer_type(device), (storage){base, true, memory_is_shared(base, size)}, size);
+    engine *e = device->context;
+    return wrap(&e->buffers, (storage){e, base, true, memory_is_shared(base, size)}, size);
 }
 
 static const char *type_name(ggml_backend_buffer_type_t type)
@@ -113,16 +162,30 @@ static size_t alignment(ggml_backend_buffer_type_t type)
 }
 
 /* It is no host buffer, or llama.cpp would read and write packed tensors behind our back. */
-static struct ggml_backend_buffer_type our_type = {
-    {.get_name = type_name, .alloc_buffer = allocate, .get_alignment = alignment}};
-
-ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t device)
+void buffers_describe(engine *e)
 {
-    our_type.device = device;
-    return &our_type;
+    e->buffers = (struct ggml_backend_buffer_type){
+        {.get_name = type_name, .alloc_buffer = allocate, .get_alignment = alignment},
+        &e->device,
+        e};
 }
 
-bool is_our_buffer_type(ggml_backend_buffer_type_t type)
+storage *storage_of(const engine *e, const ggml_tensor *tensor)
 {
-    return type == &our_type;
+    ggml_backend_buffer_t buffer = owner_of(tensor)->buffer;
+    return buffer && buffer->buft == &e->buffers ? buffer->context : NULL;
+}
+
+/* ggml's CPU back end keeps some weights in layouts of its own, in buffers that are not "host". */
+void *address_of(engine *e, const ggml_tensor *tensor)
+{
+    const ggml_tensor *owner = owner_of(tensor);
+    const storage *store = storage_of(e, tensor);
+    if (!e->is_gpu)
+        return store || !owner->buffer || ggml_backend_buffer_is_host(owner->buffer) ? tensor->data
+                                                                                     : NULL;
+    if (!store || store->remote)
+        return store ? remote_address(store, tensor) : NULL;
+    char *mirror = weights_mirror(e, owner);
+    return mirror ? mirror + tensor->view_offs : NULL;
 }

@@ -1,4 +1,4 @@
-/* What ggml sees: a registry with one device, and its back ends. */
+/* What ggml sees: a registry of devices, and their back ends. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +9,8 @@
 BSK_API int ggml_backend_score(void);
 BSK_API ggml_backend_reg_t ggml_backend_init(void);
 
+enum { MOST_DEVICES = 17 };
+
 typedef struct {
     struct ggml_backend backend;
     int threads;
@@ -16,9 +18,12 @@ typedef struct {
     void *user;
 } stream;
 
+static engine engines[MOST_DEVICES]; /* the CPU comes first */
+static size_t engine_count;
+
 static const char *backend_name(ggml_backend_t backend)
 {
-    return NAME;
+    return ggml_backend_dev_name(backend->device);
 }
 
 static void free_backend(ggml_backend_t backend)
@@ -30,8 +35,10 @@ static enum ggml_status compute(ggml_backend_t backend, ggml_cgraph *graph)
 {
     const stream *s = backend->context;
     pthread_mutex_lock(&plugin_lock);
-    host_use_threads(s->threads);
-    const enum ggml_status status = schedule_run(graph, s->aborted, s->user);
+    engine *e = backend->device->context;
+    if (!e->is_gpu)
+        host_use_threads(e, s->threads);
+    const enum ggml_status status = schedule_run(e, graph, s->aborted, s->user);
     pthread_mutex_unlock(&plugin_lock);
     return status;
 }
@@ -65,29 +72,42 @@ static ggml_backend_t make_backend(ggml_backend_dev_t device, const char *params
 
 static const char *device_name(ggml_backend_dev_t device)
 {
-    return NAME;
+    const engine *e = device->context;
+    return e->is_gpu ? e->info.name : NAME;
 }
 
 static const char *device_description(ggml_backend_dev_t device)
 {
-    return ggml_backend_dev_description(host_cpu());
+    const engine *e = device->context;
+    return e->is_gpu ? e->info.model : ggml_backend_dev_description(host_cpu());
 }
 
+/* As ggml does for the CPU, it counts all of a GPU's memory as free. */
 static void device_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total)
 {
-    ggml_backend_dev_memory(host_cpu(), free_bytes, total);
+    const engine *e = device->context;
+    if (e->is_gpu)
+        *free_bytes = *total = (size_t)e->info.memory_bytes;
+    else
+        ggml_backend_dev_memory(host_cpu(), free_bytes, total);
 }
 
-/* As an accelerator it would get only the multiplies, and lose flash attention. */
+/* As an accelerator the CPU would get only the multiplies, and lose flash attention. */
 static enum ggml_backend_dev_type device_type(ggml_backend_dev_t device)
 {
-    return GGML_BACKEND_DEVICE_TYPE_IGPU;
+    const engine *e = device->context;
+    return e->is_gpu ? GGML_BACKEND_DEVICE_TYPE_GPU : GGML_BACKEND_DEVICE_TYPE_IGPU;
+}
+
+static ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t device)
+{
+    return &((engine *)device->context)->buffers;
 }
 
 static void device_properties(ggml_backend_dev_t device, struct ggml_backend_dev_props *properties)
 {
     *properties = (struct ggml_backend_dev_props){
-        .name = NAME,
+        .name = device_name(device),
         .description = device_description(device),
         .type = device_type(device),
         .caps = {.buffer_from_host_ptr = true, .mmap_support = true},
@@ -97,18 +117,15 @@ static void device_properties(ggml_backend_dev_t device, struct ggml_backend_dev
 
 /* llama.cpp places each weight by asking about it in an empty buffer. One that we cannot pack is
  * better in the CPU's buffers, where ggml may repack it. Its nodes still come to us. */
-static bool belongs_elsewhere(const ggml_tensor *node)
+static bool belongs_elsewhere(engine *e, const ggml_tensor *node)
 {
     if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID)
         return false;
     ggml_backend_buffer_t buffer = node->src[0]->buffer;
-    if (!buffer || buffer->size || !is_our_buffer_type(buffer->buft) ||
+    if (!buffer || buffer->size || buffer->buft != &e->buffers ||
         buffer->usage != GGML_BACKEND_BUFFER_USAGE_ANY || !ggml_is_quantized(node->src[0]->type))
         return false;
-    pthread_mutex_lock(&plugin_lock);
-    const bool packs = multiplies_weights(node) && type_packs(node->src[0]->type);
-    pthread_mutex_unlock(&plugin_lock);
-    return !packs;
+    return !multiplies_weights(node) || !type_packs(e, node->src[0]->type);
 }
 
 /* Refused attention over lists of cache rows, llama.cpp masks the whole cache, which we can run. */
@@ -129,13 +146,20 @@ static bool looks_up_slots(const ggml_tensor *node)
 
 static bool supports_node(ggml_backend_dev_t device, const ggml_tensor *node)
 {
-    return ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(node) &&
-           !has_better_form(node) && !looks_up_slots(node);
+    engine *e = device->context;
+    pthread_mutex_lock(&plugin_lock);
+    const bool supported =
+        e->is_gpu ? ggml_op_is_empty(node->op) || ggml_is_empty(node) || will_translate(e, node)
+                  : ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(e, node) &&
+                        !has_better_form(node) && !looks_up_slots(node);
+    pthread_mutex_unlock(&plugin_lock);
+    return supported;
 }
 
 static bool supports_buffer_type(ggml_backend_dev_t device, ggml_backend_buffer_type_t type)
 {
-    return is_our_buffer_type(type) || ggml_backend_dev_supports_buft(host_cpu(), type);
+    const engine *e = device->context;
+    return type == &e->buffers || (!e->is_gpu && ggml_backend_dev_supports_buft(host_cpu(), type));
 }
 
 static const char *registry_name(ggml_backend_reg_t registry)
@@ -145,12 +169,12 @@ static const char *registry_name(ggml_backend_reg_t registry)
 
 static size_t device_count(ggml_backend_reg_t registry)
 {
-    return 1;
+    return engine_count;
 }
 
 static ggml_backend_dev_t device_at(ggml_backend_reg_t registry, size_t index)
 {
-    return registry->context;
+    return &engines[index].device;
 }
 
 static void *function_named(ggml_backend_reg_t registry, const char *name)
@@ -165,31 +189,50 @@ static void *function_named(ggml_backend_reg_t registry, const char *name)
 int ggml_backend_score(void)
 {
     pthread_mutex_lock(&plugin_lock);
-    const bool usable = host_open();
+    const bool usable = host_open(engines);
     pthread_mutex_unlock(&plugin_lock);
     return usable;
 }
 
+static void add_engine(ggml_backend_reg_t registry)
+{
+    static const struct ggml_backend_device_i calls = {
+        .get_name = device_name,
+        .get_description = device_description,
+        .get_memory = device_memory,
+        .get_type = device_type,
+        .get_props = device_properties,
+        .init_backend = make_backend,
+        .get_buffer_type = buffer_type,
+        .buffer_from_host_ptr = buffer_borrow,
+        .supports_op = supports_node,
+        .supports_buft = supports_buffer_type,
+    };
+    engine *e = &engines[engine_count++];
+    e->device = (struct ggml_backend_device){calls, registry, e};
+    buffers_describe(e);
+}
+
+/* Only on request: listing GPUs starts their drivers, and llama.cpp uses any that it is shown. */
+static void add_gpus(ggml_backend_reg_t registry)
+{
+    const char *wanted = getenv("BESPOKE_GPUS"), *name;
+    if (!wanted || !*wanted || strcmp(wanted, "0") == 0)
+        return;
+    for (int i = 1; engine_count < MOST_DEVICES && (name = bsk_device_name(i)); i++)
+        if (host_open_gpu(&engines[engine_count], name))
+            add_engine(registry);
+}
+
 ggml_backend_reg_t ggml_backend_init(void)
 {
-    static struct ggml_backend_reg registry;
-    static struct ggml_backend_device device = {
-        {
-            .get_name = device_name,
-            .get_description = device_description,
-            .get_memory = device_memory,
-            .get_type = device_type,
-            .get_props = device_properties,
-            .init_backend = make_backend,
-            .get_buffer_type = buffer_type,
-            .buffer_from_host_ptr = buffer_borrow,
-            .supports_op = supports_node,
-            .supports_buft = supports_buffer_type,
-        },
-        &registry,
-    };
-    registry = (struct ggml_backend_reg){GGML_BACKEND_API_VERSION,
-                                         {registry_name, device_count, device_at, function_named},
-                                         &device};
-    return ggml_backend_score() ? &registry : NULL;
+    static struct ggml_backend_reg registry = {
+        GGML_BACKEND_API_VERSION, {registry_name, device_count, device_at, function_named}};
+    pthread_mutex_lock(&plugin_lock);
+    if (!engine_count && host_open(engines)) {
+        add_engine(&registry);
+        add_gpus(&registry);
+    }
+    pthread_mutex_unlock(&plugin_lock);
+    return engine_count ? &registry : NULL;
 }

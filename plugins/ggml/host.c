@@ -6,7 +6,6 @@
 #include "plugin.h"
 
 pthread_mutex_t plugin_lock = PTHREAD_MUTEX_INITIALIZER;
-bsk_context *plugin_context;
 
 static struct {
     ggml_backend_dev_t device;
@@ -16,7 +15,7 @@ static struct {
     void (*free_pool)(ggml_threadpool_t);
     void (*set_pool)(ggml_backend_t, ggml_threadpool_t);
     ggml_threadpool_t pool;
-    int pool_threads, threads, context_threads;
+    int pool_threads, threads;
 } cpu;
 
 /* Hosts hide most of their log, so what BESPOKE_LOG asks for goes past it. */
@@ -124,14 +123,14 @@ static void use_cpu_threads(int threads)
     cpu.threads = threads;
 }
 
-void host_use_threads(int threads)
+void host_use_threads(const engine *processor, int threads)
 {
     if (threads <= 0)
-        threads = cpu.context_threads;
+        threads = processor->info.threads;
     if (threads == cpu.threads)
         return;
     use_cpu_threads(threads);
-    bsk_context_set_threads(plugin_context, MIN(threads, cpu.context_threads));
+    bsk_context_set_threads(processor->context, MIN(threads, processor->info.threads));
 }
 
 typedef struct {
@@ -160,36 +159,39 @@ static void run_parallel(void *user, int threads, void (*task)(void *, int), voi
     ggml_backend_graph_compute(cpu.backend, &(ggml_cgraph){.n_nodes = 1, .nodes = nodes});
 }
 
-static bool open_context(void)
+/* Packing a block shows that kernels can be had. */
+static bool open_engine(engine *e, bsk_context_params params)
 {
-    const bsk_context_params params = {.log = log_message, .parallel = run_parallel};
-    bsk_device_info info;
-    if (!bsk_context_create(&params, &plugin_context) &&
-        !bsk_device_describe(plugin_context, &info)) {
-        use_cpu_threads(cpu.context_threads = info.threads);
-        if (type_packs(GGML_TYPE_Q8_0))
+    params.log = log_message;
+    if (!bsk_context_create(&params, &e->context) && !bsk_device_describe(e->context, &e->info)) {
+        if (!e->is_gpu)
+            use_cpu_threads(e->info.threads);
+        if (type_packs(e, GGML_TYPE_Q8_0))
             return true;
     }
-    host_log(BSK_LOG_WARNING, "not loaded: %s", bsk_last_error());
+    host_log(BSK_LOG_WARNING, "%s: %s", e->is_gpu ? params.device : "not loaded", bsk_last_error());
+    bsk_context_destroy(e->context);
+    *e = (engine){0};
     return false;
 }
 
-static void host_close(void)
+bool host_open(engine *processor)
 {
-    bsk_context_destroy(plugin_context);
-    plugin_context = NULL;
+    if (processor->context ||
+        (same_ggml() && open_cpu() &&
+         open_engine(processor, (bsk_context_params){.parallel = run_parallel})))
+        return true;
     free_pool();
     if (cpu.backend)
         ggml_backend_free(cpu.backend);
     memset(&cpu, 0, sizeof cpu);
+    return false;
 }
 
-bool host_open(void)
+bool host_open_gpu(engine *gpu, const char *name)
 {
-    if (plugin_context || (same_ggml() && open_cpu() && open_context()))
-        return true;
-    host_close();
-    return false;
+    gpu->is_gpu = true;
+    return open_engine(gpu, (bsk_context_params){.device = name});
 }
 
 ggml_backend_dev_t host_cpu(void)

@@ -28,6 +28,7 @@ typedef struct {
 } result;
 
 typedef struct {
+    engine *engine;
     const ggml_cgraph *graph;
     schedule *made;
     result *results; /* by address, with gaps */
@@ -90,7 +91,7 @@ static void find_readers(const planner *p)
 }
 
 /* Packs what the graph multiplies by, unless the graph also writes to it. */
-static bool pack_multiplied(const ggml_cgraph *graph)
+static bool pack_multiplied(engine *e, const ggml_cgraph *graph)
 {
     const ggml_tensor **tensors =
         (const ggml_tensor **)calloc((size_t)graph->n_nodes, sizeof(void *));
@@ -100,11 +101,11 @@ static bool pack_multiplied(const ggml_cgraph *graph)
     for (int i = 0; i < graph->n_nodes; i++)
         if (multiplies_weights(graph->nodes[i]))
             tensors[count++] = graph->nodes[i]->src[0];
-    weights_pack(tensors, count);
+    weights_pack(e, tensors, count);
     free((void *)tensors);
     for (int i = 0; i < graph->n_nodes; i++)
         if (graph->nodes[i]->view_src && does_work(graph->nodes[i]))
-            weights_before_write(graph->nodes[i]);
+            weights_before_write(e, graph->nodes[i]);
     return true;
 }
 
@@ -116,7 +117,8 @@ static void cut_into_steps(const planner *p)
         if (!does_work(node))
             continue;
         result *r = result_of(p, node);
-        const bool ours = translate(node, r->width ? r->width : node->ne[0], &p->nodes[i]);
+        const bool ours =
+            translate(p->engine, node, r->width ? r->width : node->ne[0], &p->nodes[i]);
         if (!s->count || s->steps[s->count - 1].ours != ours)
             s->steps[s->count++] = (step){i, .ours = ours};
         s->steps[s->count - 1].end = i + 1;
@@ -137,7 +139,7 @@ static void expose_sources(const planner *p, const step *s, bool planned)
             continue;
         for (int k = planned && p->nodes[i].source[0].weights; k < GGML_MAX_SRC; k++)
             if (node->src[k])
-                weights_before_read(node->src[k]);
+                weights_before_read(p->engine, node->src[k]);
         if (!planned)
             host_log(BSK_LOG_PLAN, "left to ggml: %s %s", ggml_op_desc(node), node->name);
     }
@@ -156,12 +158,28 @@ static bool make_plan(const planner *p, step *s)
         p->nodes[i].temporary = !node->view_src && !result_of(p, node)->kept;
         nodes[count++] = p->nodes[i];
     }
-    if (bsk_plan_create(plugin_context, nodes, count, &s->plan) == BSK_OK)
+    if (bsk_plan_create(p->engine->context, nodes, count, &s->plan) == BSK_OK)
         return true;
-    if (!warned)
+    if (!warned && !p->engine->is_gpu)
         host_log(BSK_LOG_WARNING, "ggml runs part of the graph: %s", bsk_last_error());
     warned = true;
     return false;
+}
+
+/* ggml's CPU back end cannot stand in for a GPU. */
+static bool make_plans(const planner *p)
+{
+    for (step *s = p->made->steps; s < p->made->steps + p->made->count; s++) {
+        if (s->ours && make_plan(p, s))
+            continue;
+        if (p->engine->is_gpu) {
+            host_log(BSK_LOG_WARNING, "%s cannot run the graph from %s on: %s",
+                     p->engine->info.name, p->graph->nodes[s->first]->name, bsk_last_error());
+            return false;
+        }
+        expose_sources(p, s, false);
+    }
+    return true;
 }
 
 static void free_schedule(schedule *s)
@@ -172,30 +190,28 @@ static void free_schedule(schedule *s)
     *s = (schedule){0};
 }
 
-static bool make_schedule(const ggml_cgraph *graph, schedule *made)
+static bool make_schedule(engine *e, const ggml_cgraph *graph, schedule *made)
 {
     const size_t count = (size_t)graph->n_nodes;
     size_t slots = 2;
     while (slots < 2 * count)
         slots *= 2;
     *made = (schedule){graph->uid, calloc(count, sizeof(step))};
-    const planner p = {graph, made, calloc(slots, sizeof(result)), slots - 1,
-                       malloc(count * sizeof(bsk_node))};
+    const planner p = {
+        e, graph, made, calloc(slots, sizeof(result)), slots - 1, malloc(count * sizeof(bsk_node))};
     const int64_t start = ggml_time_us();
-    const bool ready = made->steps && p.results && p.nodes && pack_multiplied(graph);
+    bool ready = made->steps && p.results && p.nodes && pack_multiplied(e, graph);
     const int64_t packed = ggml_time_us();
     if (ready) {
         find_readers(&p);
         cut_into_steps(&p);
-        for (step *s = made->steps; s < made->steps + made->count; s++)
-            if (!s->ours || !make_plan(&p, s))
-                expose_sources(&p, s, false);
+        ready = make_plans(&p);
         host_log(BSK_LOG_DEBUG, "%zu nodes in %d steps: %.2f ms to pack and %.2f ms to plan", count,
                  made->count, (double)(packed - start) / 1e3,
                  (double)(ggml_time_us() - packed) / 1e3);
-    } else {
-        free_schedule(made);
     }
+    if (!ready)
+        free_schedule(made);
     free(p.results);
     free(p.nodes);
     return ready;
@@ -219,7 +235,8 @@ static enum ggml_status run_steps(const schedule *s, const ggml_cgraph *graph,
 }
 
 /* A graph's id changes whenever its nodes or their addresses do. */
-enum ggml_status schedule_run(const ggml_cgraph *graph, ggml_abort_callback aborted, void *user)
+enum ggml_status schedule_run(engine *e, const ggml_cgraph *graph, ggml_abort_callback aborted,
+                              void *user)
 {
     if (!graph->n_nodes)
         return GGML_STATUS_SUCCESS;
@@ -227,8 +244,8 @@ enum ggml_status schedule_run(const ggml_cgraph *graph, ggml_abort_callback abor
         if (kept[i].graph_id == graph->uid)
             return run_steps(&kept[i], graph, aborted, user);
     schedule made;
-    if (!make_schedule(graph, &made))
-        return GGML_STATUS_ALLOC_FAILED;
+    if (!make_schedule(e, graph, &made))
+        return GGML_STATUS_FAILED;
     free_schedule(&kept[oldest]);
     kept[oldest] = made;
     oldest = (oldest + 1) % KEPT_SCHEDULES;

@@ -1,15 +1,16 @@
 /* From ggml's nodes to Bespoke's. */
 #include <math.h>
+#include <string.h>
 
 #include "plugin.h"
 
-/* Selection costs a pass over the row for each place, so ggml's sort is faster past this. */
-enum { MOST_PLACES = 32 };
+/* Selection costs a pass over the row for each place, so ggml's sort is faster past these. */
+enum { MOST_PLACES = 32, MOST_GPU_PLACES = 1024 };
 enum { MANY_TOKENS = 24 };
 
-static bsk_tensor describe(const ggml_tensor *tensor)
+static bsk_tensor describe(const ggml_tensor *tensor, void *address)
 {
-    bsk_tensor described = {.data = tensor->data, .format = ggml_type_name(tensor->type)};
+    bsk_tensor described = {.data = address, .format = ggml_type_name(tensor->type)};
     for (int i = 0; i < GGML_MAX_DIMS; i++) {
         described.size[i] = tensor->ne[i];
         described.stride[i] = (int64_t)tensor->nb[i];
@@ -27,29 +28,12 @@ static int32_t whole(const ggml_tensor *from, unsigned index)
     return ggml_get_op_params_i32(from, index);
 }
 
-static bool use_weights(const ggml_tensor *from, bsk_node *node)
-{
-    const bsk_weights *weights = weights_of(from->src[0]);
-    const int64_t *size = from->src[0]->ne;
-    if (weights)
-        node->source[0] =
-            (bsk_tensor){.weights = weights, .size = {size[0], size[1], size[2], size[3]}};
-    return weights != NULL;
-}
-
 /* On quantized rows that are not packed, ggml is faster until there are tokens enough to repay
  * packing each tile on the way. */
 static bool matmul(const ggml_tensor *from, bsk_node *node)
 {
-    return use_weights(from, node) || !ggml_is_quantized(from->src[0]->type) ||
+    return node->source[0].weights || !ggml_is_quantized(from->src[0]->type) ||
            from->ne[1] >= MANY_TOKENS;
-}
-
-static bool gather(const ggml_tensor *from, bsk_node *node)
-{
-    if (ggml_is_matrix(from->src[0]))
-        use_weights(from, node);
-    return true;
 }
 
 /* ggml names the destination of a copy or a scatter as a last source. */
@@ -105,7 +89,7 @@ static bool gated(const ggml_tensor *from, bsk_node *node)
         node->source[0].size[0] = from->ne[0];
         node->source[1] = node->source[0];
         node->source[whole(from, 1) ? 0 : 1].data =
-            (char *)from->src[0]->data + ggml_row_size(from->type, from->ne[0]);
+            (char *)node->source[0].data + ggml_row_size(from->type, from->ne[0]);
     }
     return (node->op = ops[whole(from, 0)]) != 0;
 }
@@ -118,14 +102,9 @@ static bool softmax(const ggml_tensor *from, bsk_node *node)
     return node->scale != 0;
 }
 
-static bool top_k(const ggml_tensor *from, bsk_node *node)
-{
-    return node->result.size[0] <= MOST_PLACES;
-}
-
 static bool argsort(const ggml_tensor *from, bsk_node *node)
 {
-    return whole(from, 0) == GGML_SORT_ORDER_DESC && top_k(from, node);
+    return whole(from, 0) == GGML_SORT_ORDER_DESC;
 }
 
 static bool rope(const ggml_tensor *from, bsk_node *node)
@@ -185,14 +164,14 @@ static const struct {
     [GGML_OP_NORM] = {BSK_OP_LAYER_NORM, 1, 0x1, norm},
     [GGML_OP_SOFT_MAX] = {BSK_OP_SOFTMAX, 2, 0x1, softmax},
     [GGML_OP_SUM_ROWS] = {BSK_OP_SUM, 1},
-    [GGML_OP_TOP_K] = {BSK_OP_TOP_K, 1, 0, top_k},
+    [GGML_OP_TOP_K] = {BSK_OP_TOP_K, 1},
     [GGML_OP_ARGSORT] = {BSK_OP_TOP_K, 1, 0x1, argsort},
     [GGML_OP_ROPE] = {BSK_OP_ROPE, 3, 0x7fe, rope},
-    [GGML_OP_GET_ROWS] = {BSK_OP_GATHER, 2, 0, gather},
+    [GGML_OP_GET_ROWS] = {BSK_OP_GATHER, 2},
     [GGML_OP_SET_ROWS] = {BSK_OP_SCATTER, 3, 0, scatter},
     /* Words 0 and 3 ask for precision, which ggml's CPU back end ignores too. */
     [GGML_OP_MUL_MAT] = {BSK_OP_MATMUL, 2, 0x9, matmul},
-    [GGML_OP_MUL_MAT_ID] = {BSK_OP_EXPERT_MATMUL, 3, 0x9, use_weights},
+    [GGML_OP_MUL_MAT_ID] = {BSK_OP_EXPERT_MATMUL, 3, 0x9},
     [GGML_OP_FLASH_ATTN_EXT] = {BSK_OP_ATTENTION, 5, 0x1d, attention},
 };
 
@@ -214,27 +193,70 @@ bool multiplies_weights(const ggml_tensor *from)
     return shaped && from->src[1]->type == GGML_TYPE_F32 && is_understood(from);
 }
 
-/* ggml's CPU back end keeps some weights in layouts of its own. */
-static bool is_plain(const ggml_tensor *tensor)
+static bool may_use_weights(const ggml_tensor *from)
 {
-    ggml_backend_buffer_t buffer = owner_of(tensor)->buffer;
-    return !buffer || is_our_buffer_type(buffer->buft) || ggml_backend_buffer_is_host(buffer);
+    return multiplies_weights(from) ||
+           (from->op == GGML_OP_GET_ROWS && ggml_is_matrix(from->src[0]));
 }
 
-bool translate(const ggml_tensor *from, int64_t width, bsk_node *node)
+static bool build(engine *e, const ggml_tensor *from, int64_t width, const bsk_weights *weights,
+                  void *(*locate)(engine *, const ggml_tensor *), bsk_node *node)
 {
     if (!is_understood(from))
         return false;
-    *node = (bsk_node){.op = rules[from->op].op, .result = describe(from), .name = from->name};
+    *node = (bsk_node){
+        .op = rules[from->op].op, .result = describe(from, locate(e, from)), .name = from->name};
     if (from->op == GGML_OP_ARGSORT)
         node->result.size[0] = width;
-    for (int i = 0; i < rules[from->op].sources; i++) {
+    if (node->op == BSK_OP_TOP_K &&
+        node->result.size[0] > (e->is_gpu ? MOST_GPU_PLACES : MOST_PLACES))
+        return false;
+    if (weights) {
+        node->source[0].weights = weights;
+        memcpy(node->source[0].size, from->src[0]->ne, sizeof node->source[0].size);
+    }
+    for (int i = weights != NULL; i < rules[from->op].sources; i++) {
         if (!from->src[i])
             continue;
-        if (!is_plain(from->src[i]) || ggml_is_empty(from->src[i]))
+        node->source[i] = describe(from->src[i], locate(e, from->src[i]));
+        if (!node->source[i].data || ggml_is_empty(from->src[i]))
             return false;
-        node->source[i] = describe(from->src[i]);
     }
     return (!rules[from->op].finish || rules[from->op].finish(from, node)) &&
-           bsk_node_check(plugin_context, node) == BSK_OK;
+           bsk_node_check(e->context, node) == BSK_OK;
+}
+
+bool translate(engine *e, const ggml_tensor *from, int64_t width, bsk_node *node)
+{
+    const bsk_weights *weights = may_use_weights(from) ? weights_of(e, from->src[0]) : NULL;
+    return build(e, from, width, weights, address_of, node);
+}
+
+/* An address that is aligned as the real one will be. */
+static void *stand_in(engine *e, const ggml_tensor *tensor)
+{
+    static _Alignas(64) char somewhere[64];
+    return somewhere + tensor->view_offs % sizeof somewhere;
+}
+
+static bool lies_with_weights(const ggml_tensor *tensor)
+{
+    ggml_backend_buffer_t buffer = owner_of(tensor)->buffer;
+    return buffer && buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+}
+
+/* No packed weights are at hand to ask about, so a multiply is judged by what any would need. */
+bool will_translate(engine *e, const ggml_tensor *from)
+{
+    if (from->view_src && lies_with_weights(from))
+        return false;
+    if (!multiplies_weights(from))
+        return build(e, from, from->ne[0], NULL, stand_in, &(bsk_node){0});
+    const ggml_tensor *a = from->src[0], *b = from->src[1];
+    const storage *store = storage_of(e, a);
+    const bool is_weights =
+        !a->view_src && a->buffer && a->buffer->buft == &e->buffers &&
+        (!store || (lies_with_weights(a) && !(store->remote && store->written)));
+    return is_weights && ggml_is_contiguous(a) && ggml_is_contiguous(b) && type_packs(e, a->type) &&
+           (from->op == GGML_OP_MUL_MAT || b->ne[1] == 1 || b->ne[1] == from->ne[1]);
 }

@@ -181,7 +181,8 @@ int main(int argc, char **argv)
     options = argv + 2;
     llama_log_set(log_warnings, NULL);
     ggml_backend_load_all();
-    ggml_backend_dev_t device = ggml_backend_dev_by_name("Bespoke");
+    ggml_backend_dev_t device =
+        ggml_backend_dev_by_name(option("device") ? option("device") : "Bespoke");
     GGML_ASSERT(device);
     const session theirs = run(argv[1], NULL), ours = run(argv[1], device);
     GGML_ASSERT(theirs.count == ours.count);

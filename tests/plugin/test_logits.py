@@ -111,6 +111,13 @@ class Logits(unittest.TestCase):
     def test_allocation_that_fails(self) -> None:
         self.assertIn("cannot allocate", self.agree("llama", "q8_0", "address-limit"))
 
+    if FULL:  # PoCL takes a second or more for each kernel
+
+        def test_gpu(self) -> None:
+            log = self.agree("qwen3moe", "q8_0", "device=opencl:0", "no-mmap", BESPOKE_GPUS="1")
+            self.assertIn("expert_matmul", log)
+            self.assertIn("attention", log)
+
 
 class FirstRun(unittest.TestCase):
     def test_warm_up_tunes_and_then_nothing_compiles(self) -> None:

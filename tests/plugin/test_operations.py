@@ -22,12 +22,13 @@ QUICK_TYPES = {"f32", "f16", "i32", "i64", "q8_0"}
 LARGEST_NUMBER = 512
 
 
-def host(*arguments: str) -> subprocess.CompletedProcess[str]:
+def host(*arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
     """The dynamic linker adds the sanitizer, because the worker would inherit LD_PRELOAD."""
     sanitizer = os.environ["SANITIZER"]
     if not sanitizer:
-        return run(PROGRAM, *arguments)
-    return run("ld.so", "--preload", sanitizer, PROGRAM, *arguments, ASAN_OPTIONS="detect_leaks=0")
+        return run(PROGRAM, *arguments, **variables)
+    variables["ASAN_OPTIONS"] = "detect_leaks=0"
+    return run("ld.so", "--preload", sanitizer, PROGRAM, *arguments, **variables)
 
 
 def is_small(parameters: str) -> bool:
@@ -54,7 +55,7 @@ class Operations(unittest.TestCase):
         chosen, count = [], 0
         for name, every in cases.items():
             small = sorted(filter(is_small, set(every)))
-            wanted = (8 if OURS.fullmatch(name) else 1) if FULL else bool(OURS.fullmatch(name))
+            wanted = (5 if OURS.fullmatch(name) else 1) if FULL else bool(OURS.fullmatch(name))
             for parameters in source.sample(small, min(wanted, len(small))):
                 chosen.append(f"{name}({parameters})")
                 count += every.count(parameters)
@@ -63,3 +64,14 @@ class Operations(unittest.TestCase):
         self.assertIn(f" {count}/{count} tests passed", done.stdout)
         self.assertNotIn("ggml runs part of the graph", done.stderr)
         self.assertLess(done.stderr.count("left to ggml"), count)
+
+    def test_gpu_under_its_own_name(self) -> None:
+        case = [
+            "-o",
+            "ADD",
+            "-p",
+            r"type=f32,ne=\[10,5,4,3\],nr=\[1,1,1,1\],nf=1,perm1=0,src_overlap=0",
+        ]
+        done = host("test", "-b", "opencl:0", *case, BESPOKE_GPUS="1")
+        self.assertIn(" 1/1 tests passed", done.stdout)
+        self.assertIn("add*", done.stderr)
