@@ -12,6 +12,12 @@
 static const option_entry size_option = {"max-size", "SIZE",
                                          "the largest file to consider, such as 4G or 800M"};
 
+static const option_entry only_option = {"format", "NAME", "only this candidate; may be repeated"};
+
+static const char prompt_speed[] = "prompt_tokens_per_second";
+static const char generation_speed[] = "generated_tokens_per_second";
+static const double second_round_ends = 100; /* seconds */
+static const double quiet_spread = 0.25;
 /* About what the usual four-bit formats lose. */
 static const double usual_error = 0.085;
 
@@ -42,26 +48,87 @@ static exit_code add_candidate(const source_model *model, const char *format, do
     if (fallback < 0 || fallback == 1 || formats_weight_bytes(format) > 2)
         return EXIT_OK;
     const double bytes = candidate_bytes(model, format);
-    double error, prompt = 0, token = 0;
-    bsk_status status = candidate_error(model, format, &error);
+    double error;
+    const bsk_status status = candidate_error(model, format, &error);
     if (status == BSK_UNSUPPORTED)
         return EXIT_OK;
-    if (!status && bytes <= limit &&
-        !(status = candidate_seconds(model, format, PROMPT_TOKENS, &prompt)))
-        status = candidate_seconds(model, format, 1, &token);
     if (status)
         return fail_in_library();
     size_t place = 0;
     while (place < json_array_size(candidates) &&
            number_of(json_array_get(candidates, place), "bytes") <= bytes)
         place++;
-    json_array_insert_new(
-        candidates, place,
-        json_pack("{ss sI sb sf sf so so}", "format", format, "bytes", (json_int_t)bytes, "fits",
-                  bytes <= limit, "fallback_share", fallback, "weight_error", error,
-                  "prompt_tokens_per_second", figure(prompt > 0 ? PROMPT_TOKENS / prompt : 0),
-                  "generated_tokens_per_second", figure(token > 0 ? 1 / token : 0)));
+    json_array_insert_new(candidates, place,
+                          json_pack("{ss sI sb sf sf sn sn}", "format", format, "bytes",
+                                    (json_int_t)bytes, "fits", bytes <= limit, "fallback_share",
+                                    fallback, "weight_error", error, prompt_speed,
+                                    generation_speed));
     return EXIT_OK;
+}
+
+static bool is_wanted(const command_line *line, const char *format)
+{
+    const char *named;
+    for (int i = 0; (named = option_nth(line, &only_option, i)); i++)
+        if (strcasecmp(named, format) == 0)
+            return true;
+    return !option_text(line, &only_option);
+}
+
+static exit_code list_candidates(const command_line *line, const source_model *model, double limit,
+                                 json_t *candidates)
+{
+    bsk_format_info info;
+    for (int i = 0; option_nth(line, &only_option, i); i++)
+        if (bsk_format_describe(model->context, option_nth(line, &only_option, i), &info))
+            return fail(EXIT_USAGE, "--format: %s", bsk_last_error());
+    exit_code code = EXIT_OK;
+    for (int i = 0; !code && formats_name(i); i++) {
+        progress_show(0, formats_name(i));
+        if (is_wanted(line, formats_name(i)))
+            code = add_candidate(model, formats_name(i), limit, candidates);
+    }
+    if (!code && !json_array_size(candidates))
+        return fail(
+            EXIT_FAILED,
+            "those formats have over 16 bits, or blocks that do not divide the model's rows");
+    return code;
+}
+
+/* Keeps the higher of this speed and an earlier one, and raises `spread` to their difference. */
+static exit_code time_batch(const source_model *model, json_t *candidate, int64_t tokens,
+                            double other_seconds, double *spread)
+{
+    const char *key = tokens > 1 ? prompt_speed : generation_speed;
+    double seconds;
+    if (candidate_seconds(model, text_of(candidate, "format"), tokens, &seconds))
+        return fail_in_library();
+    const double speed = (double)tokens / (seconds + other_seconds),
+                 earlier = number_of(candidate, key);
+    if (earlier > 0)
+        *spread = fmax(*spread, fabs(speed - earlier) / fmax(speed, earlier));
+    json_object_set_new(candidate, key, figure(fmax(speed, earlier)));
+    return EXIT_OK;
+}
+
+/* A second round, while time allows, repairs what a burst of other work did to the first. */
+static exit_code time_candidates(const source_model *model, json_t *candidates, double deadline,
+                                 double *spread)
+{
+    size_t count = 0;
+    while (flag_of(json_array_get(candidates, count), "fits"))
+        count++;
+    double attention = 0;
+    exit_code code =
+        count && source_attention_seconds(model, &attention) ? fail_in_library() : EXIT_OK;
+    for (size_t turn = 0; !code && turn < 2 * count && (turn < count || seconds_now() < deadline);
+         turn++) {
+        json_t *candidate = json_array_get(candidates, turn % count);
+        progress_show((double)turn / (double)(2 * count), text_of(candidate, "format"));
+        if (!(code = time_batch(model, candidate, PROMPT_TOKENS, attention, spread)))
+            code = time_batch(model, candidate, 1, 0, spread);
+    }
+    return code;
 }
 
 static bool beats(const json_t *one, const json_t *other)
@@ -69,10 +136,7 @@ static bool beats(const json_t *one, const json_t *other)
     static const struct {
         const char *key;
         double sign;
-    } counts[] = {{"bytes", -1},
-                  {"weight_error", -1},
-                  {"prompt_tokens_per_second", 1},
-                  {"generated_tokens_per_second", 1}};
+    } counts[] = {{"bytes", -1}, {"weight_error", -1}, {prompt_speed, 1}, {generation_speed, 1}};
     bool ahead = false;
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         const double lead =
@@ -110,8 +174,7 @@ static bool is_better_pick(const json_t *one, const json_t *other, double allowe
                              fmax(error_when_made(other), allowed)};
     if (errors[0] != errors[1])
         return errors[0] < errors[1];
-    const double lead = number_of(one, "generated_tokens_per_second") -
-                        number_of(other, "generated_tokens_per_second");
+    const double lead = number_of(one, generation_speed) - number_of(other, generation_speed);
     return lead > 0 || (lead == 0 && beats(one, other));
 }
 
@@ -184,35 +247,34 @@ static json_t *quantize_command(const source_model *model, const char *format)
     return command;
 }
 
-static exit_code advise(source_model *model, double limit, json_t *report)
+static exit_code advise(const command_line *line, source_model *model, double limit, json_t *report)
 {
+    const double deadline = seconds_now() + second_round_ends;
     exit_code code = source_read(model);
-    if (code)
+    json_t *candidates = json_array();
+    double spread = 0;
+    if (!code && !(code = list_candidates(line, model, limit, candidates)))
+        code = time_candidates(model, candidates, deadline, &spread);
+    progress_hide();
+    if (code) {
+        json_decref(candidates);
         return code;
+    }
     bsk_device_info device;
     bsk_device_describe(model->context, &device);
-    json_t *candidates = json_array();
-    int count = 0;
-    while (formats_name(count))
-        count++;
-    for (int i = 0; !code && i < count; i++) {
-        progress_show((double)i / count, formats_name(i));
-        code = add_candidate(model, formats_name(i), limit, candidates);
-    }
-    progress_hide();
     mark_unbeaten(candidates);
-    const char *format = code ? NULL : pick(candidates, isfinite(limit) ? 0 : usual_error);
-    json_object_update_new(report,
-                           json_pack("{so so so sf so ss? so}", "device", device_json(&device),
-                                     "model", printable("%s", model->path), "max_size",
-                                     figure(limit), "quantized_share", model->quantized_share,
-                                     "candidates", candidates, "pick", format, "command",
-                                     format ? quantize_command(model, format) : json_null()));
-    if (!code && !format)
-        return fail(EXIT_FAILED,
-                    "no format makes the model that small; the smallest takes %.1f MiB",
-                    number_of(json_array_get(candidates, 0), "bytes") / (1 << 20));
-    return code;
+    const char *format = pick(candidates, isfinite(limit) ? 0 : usual_error);
+    json_object_update_new(
+        report,
+        json_pack("{so so so sf sf so ss? so}", "device", device_json(&device), "model",
+                  printable("%s", model->path), "max_size", figure(limit), "quantized_share",
+                  model->quantized_share, "timing_spread", spread, "candidates", candidates, "pick",
+                  format, "command", format ? quantize_command(model, format) : json_null()));
+    const json_t *smallest = json_array_get(candidates, 0);
+    if (flag_of(smallest, "fits"))
+        return EXIT_OK;
+    return fail(EXIT_FAILED, "no format makes the model that small; the smallest takes %.1f MiB",
+                number_of(smallest, "bytes") / (1 << 20));
 }
 
 static exit_code run(const command_line *line, json_t *report)
@@ -222,8 +284,9 @@ static exit_code run(const command_line *line, json_t *report)
     source_model *model = allocated(calloc(1, sizeof *model));
     model->path = line->operands[0];
     exit_code code = size ? parse_size(size, &limit) : EXIT_OK;
-    if (!code && !(code = device_open(line, &model->context)))
-        code = advise(model, limit, report);
+    if (!code && !(code = device_open_with(line, (bsk_context_params){.budget = BSK_NO_SEARCH},
+                                           &model->context)))
+        code = advise(line, model, limit, report);
     bsk_context_destroy(model->context);
     gguf_free(&model->header);
     free(model);
@@ -246,8 +309,7 @@ static json_t *candidate_row(const json_t *candidate, const char *picked)
                                                                 : "too large";
     return json_pack(
         "[sooooos]", format, printable("%.1f", number_of(candidate, "bytes") / (1 << 20)),
-        speed_cell(candidate, "prompt_tokens_per_second"),
-        speed_cell(candidate, "generated_tokens_per_second"),
+        speed_cell(candidate, prompt_speed), speed_cell(candidate, generation_speed),
         printable("%.2f%%", 100 * number_of(candidate, "weight_error")),
         fallback > 0 ? printable("%.0f%%", 100 * fallback) : json_string("-"), verdict);
 }
@@ -270,6 +332,10 @@ static void print(const json_t *report)
            "Errors are of Bespoke's quantizer; llama-quantize doubles them in q2_0, tq1_0 and "
            "tq2_0.\n",
            PROMPT_TOKENS);
+    if (number_of(report, "timing_spread") > quiet_spread)
+        printf("Two timings of one format differed by up to %.0f%%. For surer speeds, stop other "
+               "work.\n",
+               100 * number_of(report, "timing_spread"));
     if (number_of(report, "quantized_share") > 0)
         printf("The source is already quantized (%.0f%% of its weights), so these errors come on "
                "top of its\n"
@@ -293,7 +359,7 @@ const command_entry advise_command = {
     .operands = "MODEL.gguf",
     .least_operands = 1,
     .most_operands = 1,
-    .options = {&size_option},
+    .options = {&size_option, &only_option},
     .run = run,
     .print = print,
 };

@@ -37,4 +37,8 @@ bsk_status candidate_error(const source_model *model, const char *format, double
 bsk_status candidate_seconds(const source_model *model, const char *format, int64_t tokens,
                              double *seconds);
 
+/* Of all layers' attention, for a prompt on an empty cache. 0 if the device or the model has none.
+ */
+bsk_status source_attention_seconds(const source_model *model, double *seconds);
+
 #endif

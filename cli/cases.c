@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "devices.h"
 #include "formats.h"
@@ -40,13 +39,6 @@ static void catch_signals(void)
     const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-}
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 static exit_code parse_shape(const char *text, case_filter *filter)
@@ -107,7 +99,8 @@ static void drop_unwanted_shapes(case_set *cases)
     shape_list *shapes = &cases->shapes;
     size_t kept = 0;
     for (const bsk_shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
-        if (bsk_device_bucket_tokens(cases->context, shape->operation, 0) && (shape->operation == BSK_MATMUL || (!only->format && !only->rows)) &&
+        if (bsk_device_bucket_tokens(cases->context, shape->operation, 0) &&
+            (shape->operation == BSK_MATMUL || (!only->format && !only->rows)) &&
             (!only->format || strcasecmp(only->format, shape->format) == 0) &&
             (!only->rows || (only->rows == shape->rows && only->cols == shape->cols)))
             shapes->items[kept++] = *shape;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { BAR_WIDTH = 30, USUAL_COLUMNS = 80, JSON_DIGITS = 6 };
@@ -129,6 +130,13 @@ exit_code fail(exit_code code, const char *format, ...)
 exit_code fail_in_library(void)
 {
     return fail(EXIT_FAILED, "%s", bsk_last_error());
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 void progress_show(double done, const char *label)

@@ -28,6 +28,7 @@ PRINTF_LIKE(2) exit_code fail(exit_code code, const char *format, ...);
 /* The same, with the library's last error. */
 exit_code fail_in_library(void);
 
+double seconds_now(void);
 /* A bar on stderr, if that is a terminal. */
 void progress_show(double done, const char *label);
 void progress_hide(void);

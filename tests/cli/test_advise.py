@@ -5,7 +5,7 @@ import shlex
 import struct
 
 import gguf_writer
-from gguf_writer import F16, F32, Q8_0, Tensor
+from gguf_writer import F16, F32, Q8_0, Facts, Tensor
 from harness import CommandTest, Report
 
 ROWS = 256
@@ -35,7 +35,8 @@ def beats(one: Report, other: Report) -> bool:
 class Advise(CommandTest):
     def untimed(self, *tensors: Tensor) -> Report:
         """Nothing fits, so nothing is compiled."""
-        return self.report("advise", self.model(*tensors), "--max-size", "1", code=1)
+        formats = ("--format", "f16", "--format", "Q8_0", "--format", "q4_k")
+        return self.report("advise", self.model(*tensors), "--max-size", "1", *formats, code=1)
 
     def test_sizes_and_errors(self) -> None:
         report = self.untimed(
@@ -58,7 +59,9 @@ class Advise(CommandTest):
 
     def test_marks_and_picks_among_what_fits(self) -> None:
         self.path = self.folder / "it's $mine.GGUF"
-        before = self.model(normal("w")).read_bytes()
+        facts: Facts = {"block_count": 1, "embedding_length": 64, "attention.head_count": 1}
+        keys = gguf_writer.architecture_keys(facts)
+        before = gguf_writer.write(self.path, [normal("w")], keys).read_bytes()
         report = self.report("advise", self.path, "--max-size", "14 KiB")
         fitting = [c for c in report["candidates"] if c["fits"]]
         self.assertEqual([c["format"] for c in fitting], ["q1_0", "iq1_s", "tq1_0"])
@@ -87,7 +90,7 @@ class Advise(CommandTest):
         first, second = gguf_writer.write_shards(
             self.folder, [[normal("a")], [Tensor("b", (256, ROWS), Q8_0, data=data)]]
         )
-        out, _ = self.text("advise", second, "--max-size", "20k")
+        out, _ = self.text("advise", second, "--max-size", "20k", "--format=q1_0", "--format=q8_0")
         self.assertIn("already quantized (50% of its weights)", out)
         self.assertRegex(out, r"\nq8_0 +0\.1 +- +- +0\.[34]\d% +-  too large\n")
         words = shlex.split(out.splitlines()[-1])
@@ -97,13 +100,15 @@ class Advise(CommandTest):
     def test_sizes_as_people_write_them(self) -> None:
         self.model()
         for text, size in {"20": 20, "0.1k": 102.4, "0.1 KB": 100, "0.0001MiB": 104.858}.items():
-            report = self.report("advise", self.path, "--max-size", text, code=1)
+            report = self.report("advise", self.path, "--max-size", text, "--format=f16", code=1)
             self.assertAlmostEqual(report["max_size"], size, 2)
         for text in ["", "G", "0", "-1G", "4,5G", "4X", "4GG", "1e3", "inf", "4iB"]:
             self.assert_refused("--max-size takes", "advise", self.path, "--max-size", text, code=2)
 
     def test_models_that_cannot_be_sampled(self) -> None:
         self.assert_refused("'bespoke advise' needs MODEL.gguf", "advise", code=2)
+        self.assert_refused("no format 'q9'", "advise", self.model(), "--format", "q9", code=2)
+        self.assert_refused("do not divide", "advise", self.path, "--format", "q4_K")
         for tensor, words in {
             Tensor("w", (64, 8), F16, data=b"\xff" * 1024): "'w' has weights that are not finite",
             Tensor("w", type_id=99, stored_bytes=64): "cannot read tensor 'w': unknown type id 99",
