@@ -1,7 +1,8 @@
+# A search against a budget needs the cores to itself.
 foreach name : ['advise', 'commands', 'formats', 'models', 'report', 'tutorial']
   test('cli-' + name, python, args: ['-B', '-m', 'unittest', 'test_' + name],
        workdir: meson.current_source_dir(), env: {'BESPOKE_COMMAND': bespoke.full_path()},
-       depends: [bespoke, worker], is_parallel: false, timeout: 600)
+       depends: [bespoke, worker], is_parallel: name in ['advise', 'formats', 'models'], timeout: 600)
 endforeach
 
 if cc.get_id() == 'clang'

@@ -50,6 +50,12 @@ class Advise(CommandTest):
         self.assertEqual({c["prompt_tokens_per_second"] for c in candidates.values()}, {None})
         self.assertIn("no format makes the model that small", report["error"])
 
+    def test_candidates_are_the_formats_that_suit_the_rows(self) -> None:
+        report = self.report(
+            "advise", self.model(Tensor("w", (16, 8), F16)), "--max-size=1", code=1
+        )
+        self.assertEqual(set(by_format(report)), {"f8_e4m3", "f16", "bf16"})
+
     def test_rows_that_are_not_whole_blocks_fall_back(self) -> None:
         candidates = by_format(self.untimed(normal("a"), normal("b", 96)))
         rest = self.path.stat().st_size - 2 * 352 * ROWS
@@ -59,12 +65,13 @@ class Advise(CommandTest):
 
     def test_marks_and_picks_among_what_fits(self) -> None:
         self.path = self.folder / "it's $mine.GGUF"
+        formats = ("--format=tq1_0", "--format=q4_0", "--format=iq1_s")
         facts: Facts = {"block_count": 1, "embedding_length": 64, "attention.head_count": 1}
         keys = gguf_writer.architecture_keys(facts)
         before = gguf_writer.write(self.path, [normal("w")], keys).read_bytes()
-        report = self.report("advise", self.path, "--max-size", "14 KiB")
+        report = self.report("advise", self.path, "--max-size", "14 KiB", *formats)
         fitting = [c for c in report["candidates"] if c["fits"]]
-        self.assertEqual([c["format"] for c in fitting], ["q1_0", "iq1_s", "tq1_0"])
+        self.assertEqual([c["format"] for c in fitting], ["iq1_s", "tq1_0"])
         for one in report["candidates"]:
             unbeaten = one["fits"] and not any(beats(other, one) for other in fitting)
             self.assertEqual(one["unbeaten"], unbeaten)

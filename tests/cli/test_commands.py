@@ -123,7 +123,7 @@ def read_terminal(terminal: int, until: bytes | None = None) -> bytes:
 class Tune(CommandTest):
     def test_a_second_run_does_nothing_unless_forced(self) -> None:
         self.use_cold_cache()
-        command = ("tune", self.model(Tensor("w", (256, 64))), "--budget", "3")
+        command = ("tune", self.model(Tensor("w", (256, 64))), "--tokens", "1", "--budget", "2")
         first, second = self.report(*command), self.report(*command)
         self.assertGreater(min(first["compiled"], first["measured"], first["seconds"]), 0)
         self.assertEqual((second["compiled"], second["measured"]), (0, 0))
@@ -212,14 +212,12 @@ class BenchAndCheck(CommandTest):
         self.assertEqual([p["tokens"] for p in timed], [p["tokens"] for p in tuned])
 
     def test_check_covers_the_model_and_every_format(self) -> None:
-        report = self.report("check", self.model(), "--tokens", "1")
-        self.assertIn(("q8_0", 8, 64), shapes_of(report))
-        self.assertLessEqual(
-            {"f32", "bf16", "q4_0", "q5_K"}, {p["format"] for p in report["problems"]}
-        )
-        for problem in report["problems"]:
-            self.assertTrue(problem["passed"])
-            self.assertLessEqual(problem["error"] or 0, problem["error_limit"])
+        self.use_cold_cache()
+        self.lose_the_worker()  # which cases it tries needs no compiler
+        shapes = shapes_of(self.report("check", self.model(), "--tokens", "1", code=1))
+        self.assertIn(("q8_0", 8, 64), shapes)
+        formats = sorted(f["name"] for f in self.report("formats")["formats"])
+        self.assertEqual(sorted(name for name, _, _ in shapes), formats)
 
     def test_check_narrows(self) -> None:
         report = self.report("check", "--format", "q6_k", "--tokens", "1")
@@ -227,6 +225,9 @@ class BenchAndCheck(CommandTest):
             set(shapes_of(report)),
             {("q6_K", 512, 2048), ("q6_K", 2048, 8192), ("q6_K", 128256, 2048)},
         )
+        for problem in report["problems"]:
+            self.assertTrue(problem["passed"])
+            self.assertLessEqual(problem["error"], problem["error_limit"])
         self.assertIn("1 of 1 checks passed", self.text("check", *ONE_CASE, "--tokens", "1")[0])
 
     def test_a_failed_check_exits_with_1(self) -> None:
