@@ -188,7 +188,7 @@ static matmul_class class_of(const source_model *model, const char *format,
 static bool same_class(const matmul_class *x, const matmul_class *y)
 {
     return x->shape.cols == y->shape.cols && x->tokens == y->tokens &&
-           strcmp(x->shape.format, y->shape.format) == 0;
+           x->shape.format == y->shape.format;
 }
 
 bsk_status candidate_seconds(const source_model *model, const char *format, int64_t tokens,

@@ -12,7 +12,7 @@ enum { OPERAND = 1, FIRST_OPTION = 256 }; /* what getopt_long returns */
 typedef struct {
     const option_entry *entries[2 * MAX_OPTIONS];
     struct option names[2 * MAX_OPTIONS + 1];
-    char letters[4 * MAX_OPTIONS + sizeof "-:"];
+    char letters[4 * MAX_OPTIONS + 3]; /* "-:", and up to two for each option */
     int count;
 } option_set;
 

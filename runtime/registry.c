@@ -23,7 +23,7 @@ static const format_source *find_builtin(const char *name)
     return NULL;
 }
 
-static bsk_status unknown_format(const bsk_context *context, const char *name)
+static void name_the_formats(const bsk_context *context, const char *name)
 {
     set_error("no format '%.64s'; there are", name);
     for (const format_source *source = builtin_formats; source->name; source++)
@@ -31,7 +31,6 @@ static bsk_status unknown_format(const bsk_context *context, const char *name)
     for (const format_entry *entry = context->formats; entry; entry = entry->next)
         if (!find_builtin(entry->format->name))
             set_error("%s %s", bsk_last_error(), entry->format->name);
-    return BSK_UNSUPPORTED;
 }
 
 static void entry_free(format_entry *entry)
@@ -95,8 +94,10 @@ bsk_status find_format(bsk_context *context, const char *name, const format_entr
     if ((*entry = find_entry(context, name)))
         return BSK_OK;
     const format_source *source = find_builtin(name);
-    if (!source)
-        return unknown_format(context, name);
+    if (!source) {
+        name_the_formats(context, name);
+        return BSK_UNSUPPORTED;
+    }
     format_entry *made;
     const bsk_status status =
         format_entry_make(source->text, strlen(source->text), source->name, &made);

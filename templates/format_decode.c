@@ -73,12 +73,13 @@ static double evaluate(const decoder *d, const expr *node)
 double format_evaluate(const weight_format *format, const expr *node, const double *values,
                        int element)
 {
-    return evaluate(&(decoder){format, NULL, values, element}, node);
+    static const uint8_t unread[FORMAT_MAX_BYTES];
+    return evaluate(&(decoder){format, unread, values, element}, node);
 }
 
 void format_decode(const weight_format *format, const uint8_t *block, double *weights)
 {
-    double numbers[FORMAT_MAX_FIELDS], values[FORMAT_MAX_FIELDS];
+    double numbers[FORMAT_MAX_FIELDS] = {0}, values[FORMAT_MAX_FIELDS];
     int next[FORMAT_MAX_FIELDS] = {0}; /* each field's next value */
     for (int element = 0; element < format->elements; element++) {
         for (int f = 0; f < format->field_count; f++) {

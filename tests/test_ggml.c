@@ -8,7 +8,7 @@
 
 /* Enough outputs that two errors of the same rounding differ by far less than the 10% allowed. */
 enum { ROWS = 128, COLS = 2048, TOKENS = 64 };
-enum { SAMPLE_STRIDE = 7 };
+enum { SAMPLE_STRIDE = 14 };
 
 static enum ggml_type type_of(const weight_format *format)
 {

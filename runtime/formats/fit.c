@@ -21,7 +21,8 @@ typedef struct {
     uint32_t bits[MAX_GROUPS][QUANTIZER_FIELDS];
 } block_state;
 
-static void find_levels(const block_state *b, int group, line at, int *choices, float *restrict levels)
+static void find_levels(const block_state *b, int group, line at, int *choices,
+                        float *restrict levels)
 {
     const int count = b->q->group;
     const float offset = (float)at.offset, inverse = at.scale != 0 ? 1 / (float)at.scale : 0;
@@ -82,8 +83,9 @@ static line cover(const block_state *b, int group)
 {
     const quantizer *q = b->q;
     const float *weights = b->weights + (ptrdiff_t)group * q->group;
-    float least = q->starts_below_zero ? 0 : weights[0], most = q->ends_above_zero ? 0 : weights[0];
+    float least = q->starts_below_zero ? 0 : 1, most = q->ends_above_zero ? 0 : -1;
     for (int i = 0; i < q->group; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a block has weights
         least = weights[i] < least ? weights[i] : least;
         most = weights[i] > most ? weights[i] : most;
     }
@@ -112,7 +114,7 @@ static line best_line(const block_state *b, int group)
     double least = HUGE_VAL;
     for (size_t i = 0; i < sizeof stretches / sizeof *stretches; i++) {
         const double scale = covering.scale / (1 + 2 * stretches[i] / fmax(q->level_count - 1, 2));
-        const double pivot = !q->free_offset         ? 0
+        const double pivot = !q->free_offset        ? 0
                              : stretches[i] == -0.5 ? (double)q->levels[0]
                                                     : middle_level(q);
         line at = {scale, covering.offset + (covering.scale - scale) * pivot};
@@ -233,7 +235,8 @@ static void climb(block_state *b)
     uint8_t due[MAX_GROUPS] = {0}; /* the last round for each group */
     for (int round = 0; round < CLIMBS; round++)
         for (int f = 0; f < q->field_count; f++)
-            for (int first = 0; !is_fine(&q->fields[f]) && first < groups; first += q->fields[f].groups)
+            for (int first = 0; !is_fine(&q->fields[f]) && first < groups;
+                 first += q->fields[f].groups)
                 if (due[first] >= round && climb_value(b, first, f))
                     memset(due + first, round + 1, (size_t)q->fields[f].groups);
 }
@@ -283,8 +286,8 @@ void quantize_block(const quantizer *q, const float *weights, uint8_t *block)
     memset(block, 0, (size_t)format->bytes);
     if (q->traits->bare) {
         for (int i = 0; i < format->elements; i++)
-            format_set(format, q->traits->code, i, field_encode(q->traits->code, (double)weights[i]),
-                       block);
+            format_set(format, q->traits->code, i,
+                       field_encode(q->traits->code, (double)weights[i]), block);
         return;
     }
     const int groups = format->elements / q->group;
@@ -301,8 +304,7 @@ void quantize_block(const quantizer *q, const float *weights, uint8_t *block)
             aim(&b, first, f);
     climb(&b);
     for (int f = 0; f < q->field_count; f++)
-        for (int first = 0; is_fine(&q->fields[f]) && first < groups;
-             first += q->fields[f].groups)
+        for (int first = 0; is_fine(&q->fields[f]) && first < groups; first += q->fields[f].groups)
             refit(&b, first, f);
     for (int group = 0; group < groups; group++)
         write_group(&b, group, block);

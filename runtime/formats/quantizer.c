@@ -12,7 +12,7 @@ static bool differ(double x, double y)
 
 line quantizer_line(const quantizer *q, const double *positions)
 {
-    line mixed[1 << QUANTIZER_FIELDS];
+    line mixed[1 << QUANTIZER_FIELDS] = {{0}};
     const line *from = q->corners;
     for (int f = q->field_count - 1; f >= 0; f--, from = mixed) {
         const double t = positions[f];
@@ -23,7 +23,8 @@ line quantizer_line(const quantizer *q, const double *positions)
     return from[0];
 }
 
-static double combine(const format_traits *t, const expr_list *list, bool product, const double *values)
+static double combine(const format_traits *t, const expr_list *list, bool product,
+                      const double *values)
 {
     double result = product;
     for (int i = 0; i < list->count; i++) {
@@ -39,10 +40,13 @@ static line evaluate_line(const quantizer *q, const double *positions)
     double values[FORMAT_MAX_FIELDS];
     for (int f = 0; f < q->field_count; f++) {
         const line_field *each = &q->fields[f];
-        values[each->field - t->format->fields] = each->low + positions[f] * (each->high - each->low);
+        values[each->field - t->format->fields] =
+            each->low + positions[f] * (each->high - each->low);
     }
-    const double scale = combine(t, &t->real_scale, true, values) * combine(t, &t->integer_scale, true, values);
-    return (line){scale, scale * combine(t, &t->shift, false, values) + combine(t, &t->offset, false, values)};
+    const double scale =
+        combine(t, &t->real_scale, true, values) * combine(t, &t->integer_scale, true, values);
+    return (line){scale, scale * combine(t, &t->shift, false, values) +
+                             combine(t, &t->offset, false, values)};
 }
 
 /* As a mask. */
@@ -50,7 +54,8 @@ static unsigned fields_in(const expr *node)
 {
     if (!node)
         return 0;
-    return node->op == EXPR_FIELD ? 1u << node->which : fields_in(node->arg[0]) | fields_in(node->arg[1]);
+    return node->op == EXPR_FIELD ? 1u << node->which
+                                  : fields_in(node->arg[0]) | fields_in(node->arg[1]);
 }
 
 static unsigned fields_in_list(const expr_list *list)
@@ -84,12 +89,12 @@ static bool list_fields(quantizer *q)
         const format_field *field = &t->format->fields[f];
         const bool real = field_is_real(field);
         if (all >> f & 1)
-            q->fields[q->field_count++] = (line_field){
-                .field = field,
-                .low = real ? 0 : field_number(field, field_encode(field, -HUGE_VAL)),
-                .high = real ? 1 : field_number(field, field_encode(field, HUGE_VAL)),
-                .groups = t->format->elements / field->count / q->group,
-                .sets_scale = scale >> f & 1};
+            q->fields[q->field_count++] =
+                (line_field){.field = field,
+                             .low = real ? 0 : field_number(field, field_encode(field, -HUGE_VAL)),
+                             .high = real ? 1 : field_number(field, field_encode(field, HUGE_VAL)),
+                             .groups = t->format->elements / field->count / q->group,
+                             .sets_scale = scale >> f & 1};
     }
     qsort(q->fields, (size_t)q->field_count, sizeof *q->fields, by_turn);
     return true;
@@ -114,7 +119,8 @@ static int widest_corner(const quantizer *q)
     int best = 0;
     for (int corner = 1; corner < 1 << q->field_count; corner++) {
         const line at = q->corners[corner], known = q->corners[best];
-        if (fabs(at.scale) > fabs(known.scale) || (at.scale == known.scale && fabs(at.offset) > fabs(known.offset)))
+        if (fabs(at.scale) > fabs(known.scale) ||
+            (at.scale == known.scale && fabs(at.offset) > fabs(known.offset)))
             best = corner;
     }
     return best;
@@ -139,7 +145,8 @@ static bool find_roles(quantizer *q)
         }
         if (real && flipped.scale != 0)
             return false;
-        q->signed_scale = real ? kind != FIELD_E8M0 && kind != FIELD_UE4M3 : flipped.scale * wide.scale < 0;
+        q->signed_scale =
+            real ? kind != FIELD_E8M0 && kind != FIELD_UE4M3 : flipped.scale * wide.scale < 0;
         positive |= q->signed_scale;
         tied |= differ(flipped.offset, wide.offset);
     }
@@ -153,7 +160,8 @@ static void add_level(quantizer *q, float level, uint32_t code)
     int place = q->level_count;
     while (place > 0 && q->levels[place - 1] > level)
         place--;
-    if (!isfinite(level) || (place > 0 && q->levels[place - 1] == level) || q->level_count == QUANTIZER_LEVELS)
+    if (!isfinite(level) || (place > 0 && q->levels[place - 1] == level) ||
+        q->level_count == QUANTIZER_LEVELS)
         return;
     for (int i = q->level_count++; i > place; i--) {
         q->levels[i] = q->levels[i - 1];
@@ -192,7 +200,8 @@ static bool bundle_points(quantizer *q)
     for (int point = 0; point < q->bundle_count * QUANTIZER_LANES; point++) {
         point_bundle *bundle = &q->bundles[point / QUANTIZER_LANES];
         for (int i = 0; i < t->point_size; i++) {
-            const float entry = (float)t->format->entries[t->table->first + point % points * t->point_size + i];
+            const float entry =
+                (float)t->format->entries[t->table->first + point % points * t->point_size + i];
             bundle->coordinates[i][point % QUANTIZER_LANES] = entry;
             bundle->half_square[point % QUANTIZER_LANES] += entry * entry / 2;
         }
@@ -202,7 +211,8 @@ static bool bundle_points(quantizer *q)
 
 const char *quantizer_make(const format_traits *traits, quantizer *q)
 {
-    *q = (quantizer){.traits = traits, .group = traits->group ? traits->group : traits->format->elements};
+    *q = (quantizer){.traits = traits,
+                     .group = traits->group ? traits->group : traits->format->elements};
     if (traits->bare)
         return NULL;
     if (q->group % (traits->point_size ? MAX_POINT : QUANTIZER_LANES))

@@ -11,7 +11,7 @@ static bool is_sound(const gguf_tensor *tensor, size_t file_size)
     if (strlen(tensor->name) > GGUF_MAX_NAME || tensor->elements > GGUF_MAX_ELEMENTS)
         return false;
     const gguf_type *type = gguf_find_type(tensor->type);
-    return !tensor->fits ||
+    return !tensor->fits || !tensor->elements ||
            tensor->offset + tensor->elements / type->block_elements * type->block_bytes <=
                file_size;
 }
