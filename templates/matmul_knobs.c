@@ -180,15 +180,16 @@ static matmul_knobs with_matrix(const matmul_problem *problem, matmul_knobs knob
     v[KNOB_MATRIX] = true;
     v[KNOB_UNPACK] = integer ? UNPACK_TO_SLICE : UNPACK_IN_LOOP;
     v[KNOB_TOKENS] = tile_rows ? tile_rows : 4;
-    v[KNOB_PANELS] = !integer ? 4 : tile_rows ? 1 : 3;
+    v[KNOB_PANELS] = !integer ? 4 : tile_rows ? 1 : 2;
     v[KNOB_DEPTH] = 512;
     return matmul_knobs_valid(problem, &changed) ? changed : knobs;
 }
 
 matmul_knobs matmul_default_knobs(const matmul_problem *problem)
 {
-    /* By floats or integers, by 16 registers or more, and by bucket. */
-    static const matmul_knobs defaults[2][2][BUCKET_COUNT] = {
+    /* By floats or integers, by 16 registers, more, or more with products by element, and by
+     * bucket. */
+    static const matmul_knobs defaults[2][3][BUCKET_COUNT] = {
         {{{{0, UNPACK_IN_LOOP, 4, 1, 256, 256, 1, 48}},
           {{0, UNPACK_IN_LOOP, 3, 4, 256, 512, 1, 48}},
           {{0, UNPACK_TO_SLICE, 3, 4, 128, 512, 1, 48}},
@@ -196,7 +197,11 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
          {{{0, UNPACK_IN_LOOP, 4, 1, 256, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 4, 4, 256, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 3, 8, 512, 512, 1, 48}},
-          {{0, UNPACK_TO_SLICE, 4, 6, 128, PREFETCH_SPARSE, 4, 264}}}},
+          {{0, UNPACK_TO_SLICE, 4, 6, 128, PREFETCH_SPARSE, 4, 264}}},
+         {{{0, UNPACK_IN_LOOP, 4, 1, 256, 512, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 4, 4, 256, 512, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 4, 4, 256, 512, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 4, 5, 256, 0, 8, 264}}}},
         {{{{0, UNPACK_UNROLLED, 2, 1, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
@@ -204,11 +209,15 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
          {{{0, UNPACK_UNROLLED, 1, 1, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 3, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
-          {{0, UNPACK_TO_SLICE, 4, 2, 256, PREFETCH_SPARSE, 4, 264}}}},
+          {{0, UNPACK_TO_SLICE, 4, 2, 256, PREFETCH_SPARSE, 4, 264}}},
+         {{{0, UNPACK_UNROLLED, 3, 1, 2048, 1024, 1, 48}},
+          {{0, UNPACK_IN_LOOP, 2, 4, 2048, 1024, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 2, 4, 512, 1024, 1, 48}},
+          {{0, UNPACK_TO_SLICE, 2, 5, 512, 0, 8, 264}}}},
     };
     const int activations = default_activations(problem);
-    matmul_knobs knobs =
-        defaults[activations >= ACTIVATIONS_INT8][problem->target->registers > 16][problem->bucket];
+    const int kind = (problem->target->registers > 16) + target_takes_elements(problem->target);
+    matmul_knobs knobs = defaults[activations >= ACTIVATIONS_INT8][kind][problem->bucket];
     knobs.value[KNOB_ACTIVATIONS] = activations;
     if (problem->layout->whole && problem->bucket < 2) {
         knobs.value[KNOB_UNPACK] = UNPACK_UNROLLED;
