@@ -20,6 +20,7 @@ static void each_bucket_is_right(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(each_bucket_is_right)};
+    use_worker(NULL);
     const int skipped = choose_device(argc, argv);
     return skipped ? skipped : cmocka_run_group_tests(tests, NULL, NULL);
 }
