@@ -3,6 +3,11 @@ test_device = executable('test-device', 'test_device.c', link_with: on_device, d
 each_bucket = executable('each-bucket', 'each_bucket.c', link_with: on_device, dependencies: support_dep)
 sh = find_program('sh')
 
+# Intel's driver loads libraries in a way that the address sanitizer refuses, and PoCL leaks.
+if get_option('b_sanitize') != 'none'
+  add_test_setup('sanitized', is_default: true, env: support_env + {'OCL_ICD_VENDORS': 'pocl.icd'})
+endif
+
 # PoCL keeps what it compiles, here and not in the user's home.
 test('device-opencl', test_device, args: 'opencl:0', depends: worker, timeout: 900, priority: 1,
      env: support_env + {'POCL_CACHE_DIR': meson.current_build_dir() / 'pocl'})
@@ -21,7 +26,8 @@ endforeach
 mock_gpu = shared_library(
   'cuda', 'mock_gpu.c', '../gpu/shim.c', '../gpu/shim_matrix.c', '../../jit/gpu/target.c',
   soversion: '1', include_directories: root, dependencies: math,
-  c_args: '-DSHIM_KERNEL="@0@"'.format(meson.current_source_dir() / '../gpu/shim_kernel.h'),
+  c_args: ['-DSHIM_KERNEL="@0@"'.format(meson.current_source_dir() / '../gpu/shim_kernel.h'),
+           '-fno-optimize-sibling-calls'],
   override_options: ['b_sanitize=none', 'optimization=2'])
 mock_env = support_env + {'LD_LIBRARY_PATH': meson.current_build_dir()}
 foreach library : ['CUDA', 'NVRTC', 'HIP', 'HIPRTC']
