@@ -106,9 +106,9 @@ static int enqueue(command c)
 
 static void run_kernel(const command *c)
 {
-    const char *text = getenv("MOCK_GPU_FAULTS");
-    faulted =
-        text && strstr(c->module->binary, text) && strcmp(c->launch.function, "multiply") == 0;
+    const char *threads = getenv("MOCK_GPU_FAULTS");
+    faulted = threads && strtol(threads, NULL, 10) == c->launch.threads &&
+              strcmp(c->launch.function, "multiply") == 0;
     const char *fault = faulted ? NULL : shim_run(c->module->shim, &c->launch, c->buffers, false);
     faulted |= breaks(fault, fault);
 }

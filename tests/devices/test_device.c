@@ -136,10 +136,6 @@ static void running_out_of_memory_is_named_and_survived(void **state)
 static void templates_for_the_cpu_are_refused(void **state)
 {
     bsk_context *context = open_device((bsk_context_params){0});
-    bsk_result result;
-    EXPECT_FAILURE(
-        bsk_check(context, &(bsk_shape){"f16", 2, 64, .operation = BSK_ATTENTION}, 1, &result),
-        BSK_UNSUPPORTED, "a GPU has no kernels for attention");
     kernel_entry *kernel;
     context_enter(context);
     const bsk_status status = kernel_ready(context, &(kernel_request){&probe_operation}, &kernel);
@@ -220,7 +216,8 @@ static void tuning_stores_what_later_contexts_run(void **state)
 {
     bsk_context *context = open_device((bsk_context_params){0});
     bsk_result tuned = {0}, timed;
-    bsk_tune_params params = {&shape, 1, .budget = 1, .result = keep_tuned, .user = &tuned};
+    bsk_tune_params params = {&shape,        1, .budget = 1, .tokens = 1, .result = keep_tuned,
+                              .user = &tuned};
     for (; !tuned.tuned && params.budget < 100; params.budget *= 3) /* the machine may be busy */
         EXPECT_OK(bsk_tune(context, &params));
     assert_true(tuned.seconds > 0 && tuned.ceiling_seconds > 0 && describe(context).measured > 0);

@@ -59,39 +59,57 @@ static void hip_checks_and_times_on_the_named_device(void **state)
                    "the last is hip:1");
 }
 
-/* Asks for a kernel at one token that differs from the default in these knobs. */
-static bsk_status obtain(bsk_context *context, const char *text)
+static problem_space first_bucket(bsk_context *context)
 {
     shape_entry *entry;
-    kernel_entry *kernel;
-    problem_spec spec;
-    context_enter(context);
     EXPECT_OK(find_shape(context, &shape, &entry));
-    const problem_space space = shape_space(context, entry, 0);
+    return shape_space(context, entry, 0);
+}
+
+/* The default for one token, with another count of waves. */
+static knob_set a_candidate(bsk_context *context)
+{
+    const problem_space space = first_bucket(context);
     knob_set knobs = gpu_matmul_operation.default_knobs(&space);
-    assert_true(knobs_parse(&gpu_knob_table, text, &knobs) && space_holds(&space, &knobs));
+    const int *waves = knob_listed(&gpu_knob_table, GPU_KNOB_WAVES, 0);
+    do
+        assert_int_not_equal(knobs.value[GPU_KNOB_WAVES] = *waves++, KNOB_END);
+    while (!space_holds(&space, &knobs) ||
+           gpu_is_fallback(&space.shape->formats[0]->gpu_layout, space.gpu, &knobs));
+    return knobs;
+}
+
+/* As in a search, the worker stays for the next call. */
+static bsk_status obtain_candidate(bsk_context *context)
+{
+    const problem_space space = first_bucket(context);
+    const knob_set knobs = a_candidate(context);
+    problem_spec spec;
     const kernel_request request = space_request(&space, &knobs, &spec);
+    kernel_entry *kernel;
+    gpu_enter(context->gpu);
     const bsk_status status = kernel_obtain(context, &request, WORKER_PATIENCE, &kernel);
-    gpu_leave(context->gpu); /* and not the worker, which has to serve on */
-    pthread_mutex_unlock(&context->lock);
+    gpu_leave(context->gpu);
     return status;
 }
 
 static void a_candidate_that_spills_is_dropped_but_a_default_is_not(void **state)
 {
     setenv("MOCK_GPU_SPILLS", "1", 1);
-    bsk_context *context = open_mock("cuda:0", false);
-    EXPECT_FAILURE(obtain(context, "prepare=inline"), BSK_NO_KERNEL, "spills 24 bytes");
-    EXPECT_OK(obtain(context, ""));
+    bsk_context *context = open_mock("cuda:0", true);
+    EXPECT_FAILURE(obtain_candidate(context), BSK_NO_KERNEL, "spills 24 bytes");
+    EXPECT_OK(bsk_check(context, &shape, 1, &(bsk_result){0}));
     close_mock(context);
 }
 
 static void a_candidate_that_faults_costs_only_the_worker(void **state)
 {
-    setenv("MOCK_GPU_FAULTS", "KERNEL(64)\nvoid multiply", 1);
     bsk_context *context = open_mock("cuda:0", false);
-    EXPECT_FAILURE(obtain(context, "waves=2"), BSK_NO_KERNEL, "an illegal memory access");
-    EXPECT_OK(obtain(context, "prepare=inline"));
+    char threads[16];
+    snprintf(threads, sizeof threads, "%d", 32 * a_candidate(context).value[GPU_KNOB_WAVES]);
+    setenv("MOCK_GPU_FAULTS", threads, 1);
+    EXPECT_FAILURE(obtain_candidate(context), BSK_NO_KERNEL, "an illegal memory access");
+    EXPECT_OK(bsk_check(context, &shape, 1, &(bsk_result){0}));
     close_mock(context);
 }
 
@@ -123,7 +141,7 @@ static void a_worker_that_cannot_open_the_gpu_only_compiles(void **state)
     expect_right_there(context, weights, &m, 3, 1);
 
     bsk_result result;
-    EXPECT_FAILURE(obtain(context, "prepare=inline"), BSK_NO_KERNEL, "only a default kernel");
+    EXPECT_FAILURE(obtain_candidate(context), BSK_NO_KERNEL, "only a default kernel");
     EXPECT_FAILURE(bsk_bench(context, &shape, 1, &result), BSK_NO_KERNEL, "the device is busy");
     bsk_weights_destroy(weights);
     close_mock(context);
