@@ -261,8 +261,11 @@ static void chips_take_the_nearest_table(void **state)
     }
 }
 
-int main(void)
+/* An argument names a target to leave out. */
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        cmocka_set_skip_filter(argv[1]);
     enum { FIXED = 5 };
     struct CMUnitTest tests[FIXED + COUNT(targets)] = {
         cmocka_unit_test(chips_take_the_nearest_table),
