@@ -52,7 +52,7 @@ static int by_size(const void *x, const void *y)
 static void race(void *const weights[CONTENDERS], int64_t tokens, double medians[CONTENDERS])
 {
     double samples[CONTENDERS][ROUNDS];
-    int passes[CONTENDERS];
+    int passes[CONTENDERS] = {0};
     for (int c = 0; c < CONTENDERS && weights[c]; c++) {
         contenders[c]->ready(weights[c], tokens);
         contenders[c]->run(weights[c], WARM_PASSES);

@@ -216,10 +216,12 @@ static void tuning_stores_what_later_contexts_run(void **state)
 {
     bsk_context *context = open_device((bsk_context_params){0});
     bsk_result tuned = {0}, timed;
-    bsk_tune_params params = {&shape,        1, .budget = 1, .tokens = 1, .result = keep_tuned,
-                              .user = &tuned};
-    for (; !tuned.tuned && params.budget < 100; params.budget *= 3) /* the machine may be busy */
+    bsk_tune_params params = {&shape, 1, .tokens = 1, .result = keep_tuned, .user = &tuned};
+    for (int seconds = 3; !tuned.tuned && seconds < 100;
+         seconds *= 3) { /* the machine may be busy */
+        params.budget = seconds;
         EXPECT_OK(bsk_tune(context, &params));
+    }
     assert_true(tuned.seconds > 0 && tuned.ceiling_seconds > 0 && describe(context).measured > 0);
     bsk_context_destroy(context);
 
