@@ -68,7 +68,7 @@ gpu_launch gpu_ranking_launch(const ranking_table *table);
 
 /* Rows of packed weights, picked by an index for each row of the grid. A gather writes the picked
  * row's floats. An expert multiply takes `expert_rows` rows from index * expert_rows on, and writes
- * their products with the input's row. */
+ * their products with the input's row, or for an index of -1 zeros. */
 typedef struct {
     const void *fault, *weights, *index, *output, *input;
     int64_t index_stride[3], output_stride[3], input_stride[3];

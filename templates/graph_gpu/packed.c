@@ -9,22 +9,32 @@ enum { GATHER_THREADS = 64, BLOCK_ROWS = 16, ROW_TEAM = TEAM_THREADS / BLOCK_ROW
 #define PICKED_ROW(b, name, place)                                                                 \
     row_address(b, offsetof(picked_table, name), offsetof(picked_table, name##_stride), place)
 
-/* Gives the block's index, or 0 if that is out of range. `chunks` gets those of a row, or else 0.
- */
-static ir_val pick(ir_builder *b, ir_val place[3], ir_val *chunks)
+typedef struct {
+    ir_val place[3];
+    ir_val sound;         /* 1 if the index is in range, else 0 */
+    ir_val index, chunks; /* the latter are a row's; both are 0 where there is no row */
+} block_pick;
+
+/* With a `lowest` of -1, that index is in range and picks no row. */
+static block_pick pick(ir_builder *b, int lowest)
 {
-    place_row(b, offsetof(picked_table, rows), gpu_apply0(b, GPU_BLOCK_X), place);
-    const ir_address at = ir_at(PICKED_ROW(b, index, place), 0);
+    block_pick p;
+    place_row(b, offsetof(picked_table, rows), gpu_apply0(b, GPU_BLOCK_X), p.place);
+    const ir_address at = ir_at(PICKED_ROW(b, index, p.place), 0);
     const ir_val read = ir_var(b, ir_convert(b, IR_I64, ir_load(b, ir_scalar(IR_I32), at)));
     ir_if_less(b, gpu_int(b, 0), TABLE_COUNT(b, picked_table, wide_index));
     ir_set(b, read, ir_load(b, ir_scalar(IR_I64), at));
     ir_end(b);
-    const ir_val index = ir_get(b, read);
+    const ir_val index = ir_get(b, read), zero = ir_index(b, 0);
     const ir_val limit = ir_convert(b, IR_I64, TABLE_COUNT(b, picked_table, limit));
-    const ir_val sound = check_index(b, index, limit, offsetof(picked_table, fault));
+    const ir_val tested =
+        ir_choose(b, index, ir_index(b, lowest), index, larger_of(b, index, zero));
+    p.sound = check_index(b, tested, limit, offsetof(picked_table, fault));
+    const ir_val has_row = ir_choose(b, index, zero, gpu_int(b, 0), p.sound);
     const ir_val cols = ir_immediate(b, IR_ADD, TABLE_COUNT(b, picked_table, cols), CHUNK - 1);
-    *chunks = ir_binary(b, IR_MUL, ir_immediate(b, IR_DIV, cols, CHUNK), sound);
-    return ir_binary(b, IR_MUL, ir_convert(b, IR_I32, index), sound);
+    p.chunks = ir_binary(b, IR_MUL, ir_immediate(b, IR_DIV, cols, CHUNK), has_row);
+    p.index = ir_binary(b, IR_MUL, ir_convert(b, IR_I32, index), has_row);
+    return p;
 }
 
 static void decode_chunk(ir_builder *b, const gpu_layout *l, ir_val row, ir_val chunk,
@@ -82,11 +92,12 @@ static void add_product(ir_builder *b, ir_address column, ir_val weight, ir_val 
 
 static void build_gather(ir_builder *b, const gpu_layout *layout)
 {
-    ir_val place[3], chunks, weights[CHUNK];
+    ir_val weights[CHUNK];
     open_kernel(b, "gather", GATHER_THREADS);
-    const ir_val row = pick(b, place, &chunks), output = PICKED_ROW(b, output, place);
-    const ir_val chunk = ir_for(b, gpu_apply0(b, GPU_THREAD), chunks, GATHER_THREADS);
-    decode_chunk(b, layout, row, chunk, weights);
+    const block_pick p = pick(b, 0);
+    const ir_val output = PICKED_ROW(b, output, p.place);
+    const ir_val chunk = ir_for(b, gpu_apply0(b, GPU_THREAD), p.chunks, GATHER_THREADS);
+    decode_chunk(b, layout, p.index, chunk, weights);
     each_column(b, layout, output, chunk, weights, store_weight, (ir_val){0});
     ir_end(b);
     close_kernel(b);
@@ -94,21 +105,22 @@ static void build_gather(ir_builder *b, const gpu_layout *layout)
 
 static void build_experts(ir_builder *b, const gpu_layout *layout)
 {
-    ir_val place[3], chunks, weights[CHUNK];
+    ir_val weights[CHUNK];
     open_kernel(b, "experts", TEAM_THREADS);
     const thread_team team = team_start(b, gpu_int(b, ROW_TEAM));
-    const ir_val expert = pick(b, place, &chunks), input = PICKED_ROW(b, input, place);
+    const block_pick p = pick(b, -1);
+    const ir_val input = PICKED_ROW(b, input, p.place);
     const ir_val in_block = ir_immediate(b, IR_DIV, team.thread, ROW_TEAM);
     const ir_val own = ir_element(b, in_block, gpu_apply0(b, GPU_BLOCK_Y), gpu_int(b, BLOCK_ROWS));
-    const ir_val row = ir_element(b, own, expert, TABLE_COUNT(b, picked_table, expert_rows));
+    const ir_val row = ir_element(b, own, p.index, TABLE_COUNT(b, picked_table, expert_rows));
     const ir_val sum = ir_var(b, gpu_float(b, 0));
-    const ir_val chunk = ir_for(b, team.lane, chunks, ROW_TEAM);
+    const ir_val chunk = ir_for(b, team.lane, p.chunks, ROW_TEAM);
     decode_chunk(b, layout, row, chunk, weights);
     each_column(b, layout, input, chunk, weights, add_product, sum);
     ir_end(b);
     const ir_val total = team_reduce(b, &team, sum_of, ir_get(b, sum));
-    ir_if_less(b, team.lane, ir_min(b, chunks, gpu_int(b, 1)));
-    ir_store(b, word_at(b, PICKED_ROW(b, output, place), own, 4), total);
+    ir_if_less(b, team.lane, p.sound);
+    ir_store(b, word_at(b, PICKED_ROW(b, output, p.place), own, 4), total);
     ir_end(b);
     close_kernel(b);
 }

@@ -78,6 +78,20 @@ static void decoders_are_right_and_compile_once(void **state)
     }
 }
 
+static void outputs_are_zeros_for_no_expert(void **state)
+{
+    static const int32_t picks[] = {2, -1, -1, 0};
+    sketch *s = new_sketch();
+    const bsk_tensor experts = sketch_indices(s, "i32", SIZE(2, 2), 3);
+    const bsk_tensor weights = sketch_weights(s, "q8_0", SIZE(96, 16, 3));
+    memcpy(sketch_fill(s, experts), picks, sizeof picks);
+    sketch_add(
+        s, (bsk_node){BSK_OP_EXPERT_MATMUL, .result.size = {16, 2, 2},
+                      .source = {weights, sketch_numbers(s, NULL, SIZE(96, 1, 2), 0), experts}});
+    sketch_keep_unread(s);
+    expect_right_there_too(s, 1e-5, "experts");
+}
+
 /* From rows that share a block to rows that take several blocks, or several trips. */
 static void rows_of_any_width_are_right(void **state)
 {
@@ -109,8 +123,7 @@ static void gather_both_ways(const char *format)
     const bsk_tensor picks = sketch_indices(s, "i64", SIZE(5), 37);
     const bsk_tensor tables[] = {sketch_numbers(s, format, SIZE(512, 37), 0),
                                  sketch_weights(s, format, SIZE(512, 37))};
-    /* Weights alone would ready the matmuls too. */
-    for (int i = 0; i < (full_run() ? 2 : 1); i++)
+    for (int i = 0; i < COUNT(tables); i++)
         sketch_add(
             s, (bsk_node){BSK_OP_GATHER, .result.size = {512, 5}, .source = {tables[i], picks}});
     sketch_keep_unread(s);
@@ -213,6 +226,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(rows_of_any_width_are_right),
         cmocka_unit_test(formats_are_read_in_place),
         cmocka_unit_test(attention_matches_the_reference),
+        cmocka_unit_test(outputs_are_zeros_for_no_expert),
         cmocka_unit_test(decoders_are_right_and_compile_once),
     };
     const int skipped = choose_device(argc, argv);
