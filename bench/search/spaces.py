@@ -3,8 +3,9 @@
 Usage: spaces.py FOLDER [MEASURED.csv...]
 
 Three are synthetic: a rough model of a GPU, with occupancy steps, spills, failures and noise.
-Each measured space gives two more: one without the values that its best row has in its two widest
-knobs, so that the optimum lies elsewhere, and one with only a random quarter of its rows.
+Each measured space gives three more: one without the values that its best row has in its two widest
+knobs, so that the optimum lies elsewhere; one with only a random quarter of its rows; and a made-up
+neighbour for `replay --after`, in which each value of each knob costs a few percent more or less.
 """
 
 import csv
@@ -12,6 +13,7 @@ import itertools
 import math
 import random
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -96,6 +98,15 @@ def derive(folder: Path, source: Path, generator: random.Random) -> None:
     moved = [row for row in rows if all(row[k] != best[k] for k in widest)]
     write(folder / f"{source.stem}-moved.csv", [header, *moved])
     write(folder / f"{source.stem}-thin.csv", [header, *generator.sample(rows, len(rows) // 4)])
+    shifts: dict[tuple[int, str], float] = defaultdict(
+        lambda: random.Random(len(shifts)).gauss(0, 0.04)
+    )
+    for row in rows:
+        if row[-1] != "failed":
+            row[-1] = (
+                f"{float(row[-1]) * math.exp(sum(shifts[at] for at in enumerate(row[:-1]))):.5g}"
+            )
+    write(folder / f"{source.stem}-neighbour.csv", [header, *rows])
 
 
 def main(folder: Path, measured: list[Path]) -> None:
