@@ -23,6 +23,7 @@ typedef struct {
     const tuning_problem *problem;
     int values[MAX_KNOBS][MAX_KNOB_VALUES];
     double deadline, effort;
+    double cutoff;                       /* for any one sample: then the worker is killed */
     knob_set runners[TUNER_MAX_RUNNERS]; /* the first is the default */
     int samples, preempted;
 
@@ -58,7 +59,7 @@ static bool search_is_over(void *user)
 static double sample_runner(void *user, int runner)
 {
     searcher *s = user;
-    const double left = s->run->budget + grace - run_clock(s->run);
+    const double left = s->cutoff - run_clock(s->run);
     worker_reply reply;
     if (left <= 0 || !run_goes_on(s->run, s->problem))
         return HUGE_VAL;
@@ -251,6 +252,7 @@ bsk_status search_group(tuning_run *run, tuning_problem **problems, int count, d
         .run = run,
         .problem = problems[0],
         .effort = search_effort,
+        .cutoff = run->budget + grace,
         .start = run_clock(run),
         .runners = {problems[0]->shape->key.operation->default_knobs(&problems[0]->space)}};
     s.deadline =
@@ -258,7 +260,10 @@ bsk_status search_group(tuning_run *run, tuning_problem **problems, int count, d
     if (!isfinite(sample_runner(&s, 0)))
         return BSK_OK; /* with no default to measure against, the caller's fallback decides */
     knob_set finalists[FINALISTS];
+    /* A slow candidate may run into later groups' time, but must leave some for the finals. */
+    s.cutoff = run->budget - (deadline - s.deadline) / 2;
     const int found = find_finalists(&s, finalists);
+    s.cutoff = run->budget + grace;
     /* With little time, each final can afford only the likeliest few. */
     const int entered =
         deadline - run_clock(run) < count * enough_for_a_final / 8 && found > 3 ? 3 : found;

@@ -15,7 +15,7 @@ enum { DIFFERENT, APART, ALIGNED, WAYS };
 static const double usual_weights[WAYS] = {0.08, 0.4, 0.12};
 static const double usual_noise = 0.01, least_noise = 1e-4;
 /* Of the priors' logarithms. */
-static const double relevance_spread = 1.2, weight_spread = 0.5, noise_spread = 1.5;
+static const double relevance_spread = 0.7, weight_spread = 0.5, noise_spread = 1.5;
 /* Kernels' speeds have a longer tail than a Gaussian, so deviations count this many times. */
 static const double boldness = 2;
 
@@ -118,8 +118,7 @@ void model_destroy(tuner_model *model)
 static void differences(const knob_model *knob, int x, int y, float ways[WAYS])
 {
     ways[DIFFERENT] = x != y;
-    const float gap = fabsf(knob->place[x] - knob->place[y]);
-    ways[APART] = gap * sqrtf(gap);
+    ways[APART] = fabsf(knob->place[x] - knob->place[y]);
     ways[ALIGNED] = fabsf(knob->alignment[x] - knob->alignment[y]);
 }
 
