@@ -2,6 +2,9 @@
 
 #include "formats.h"
 
+const option_entry growth_option = {"growth", "PERCENT",
+                                    "also try grid formats in wider forms, up to this much larger"};
+
 static void log_message(void *user, bsk_log_level level, const char *message)
 {
     static const char *const names[] = {[BSK_LOG_WARNING] = "warning",
@@ -15,10 +18,11 @@ static void log_message(void *user, bsk_log_level level, const char *message)
 exit_code device_open_with(const command_line *line, bsk_context_params params,
                            bsk_context **context)
 {
-    int64_t threads = 0;
+    int64_t threads = 0, growth = 0;
     exit_code code = option_count(line, &threads_option, BSK_MAX_THREADS, &threads);
-    if (code)
+    if (code || (code = option_count(line, &growth_option, 1000, &growth)))
         return code;
+    params.growth = (double)growth;
     params.device = params.device ? params.device : option_text(line, &device_option);
     params.threads = params.threads ? params.threads : (int)threads;
     params.log = log_message;

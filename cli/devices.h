@@ -6,6 +6,8 @@
 
 #include "options.h"
 
+extern const option_entry growth_option;
+
 exit_code device_open(const command_line *line, bsk_context **context);
 /* The same, with more parameters. A device or threads in them outrank the line's. */
 exit_code device_open_with(const command_line *line, bsk_context_params params,

@@ -220,8 +220,8 @@ const command_entry tune_command = {
                "several files, name any one. Ctrl-C keeps the problems that are finished.\n",
     .operands = "[MODEL.gguf...]",
     .most_operands = ANY_NUMBER,
-    .options = {&budget_option, &force_option, &shard_option, &pending_option, &format_option,
-                &shape_option, &tokens_option, &cache_type_option},
+    .options = {&budget_option, &force_option, &growth_option, &shard_option, &pending_option,
+                &format_option, &shape_option, &tokens_option, &cache_type_option},
     .run = run,
     .print = print,
 };

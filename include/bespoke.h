@@ -31,7 +31,7 @@ typedef enum {
     BSK_NO_KERNEL, /* no compiler, or no kernel passed its check */
     BSK_CANCELLED,
     BSK_DEVICE_FAILED, /* a GPU's driver reported a fault */
-    BSK_BAD_FILE, /* a file of choices cannot be read, trusted or written */
+    BSK_BAD_FILE,      /* a file of choices cannot be read, trusted or written */
 } bsk_status;
 
 /* Why this thread's last failed call failed. Valid until its next call. */
@@ -62,6 +62,9 @@ typedef struct {
     /* A GPU's work is queued here: a cudaStream_t of the device's primary context, a hipStream_t,
      * or an in-order cl_command_queue. It must outlive the context. Default: a new one. */
     void *stream;
+    /* Percent by which weights in a grid format may grow, where bsk_tune has found that this makes
+     * them faster (docs/formats.md). Default $BESPOKE_GROWTH, else none. */
+    double growth;
     uint64_t reserved[8];
 } bsk_context_params;
 

@@ -74,19 +74,18 @@ bool bsk_log_wanted(bsk_log_level level)
     return level <= wanted;
 }
 
-static bsk_status default_budget(double *seconds)
+/* Leaves the number alone if the variable is not set. */
+static bsk_status read_number(const char *name, const char *what, double *number)
 {
-    const char *text = system_variable("BESPOKE_BUDGET");
-    *seconds = first_run_budget;
+    const char *text = system_variable(name);
     if (!text)
         return BSK_OK;
     char *rest;
     locale_t neutral = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    *seconds = strtod_l(text, &rest, neutral);
+    *number = strtod_l(text, &rest, neutral);
     freelocale(neutral);
-    if (rest == text || rest[strspn(rest, " \t\r\n")] || !isfinite(*seconds) || *seconds < 0)
-        return FAIL(BSK_INVALID,
-                    "BESPOKE_BUDGET is '%s', not a number of seconds such as 10 or 0.5", text);
+    if (rest == text || rest[strspn(rest, " \t\r\n")] || !isfinite(*number) || *number < 0)
+        return FAIL(BSK_INVALID, "%s is '%s', not %s", name, text, what);
     return BSK_OK;
 }
 
@@ -146,9 +145,14 @@ static bsk_status set_up(bsk_context *context)
     if (!wanted_log_level(&context->log_level))
         return FAIL(BSK_INVALID, "BESPOKE_LOG is '%s', not warning, info, plan or debug",
                     system_variable("BESPOKE_LOG"));
-    double otherwise;
+    if (!(params->growth >= 0))
+        return FAIL(BSK_INVALID, "a growth of %g is not a percentage", params->growth);
+    double otherwise = first_run_budget;
     bsk_status status;
-    if ((status = default_budget(&otherwise)) ||
+    if ((params->growth == 0 &&
+         (status = read_number("BESPOKE_GROWTH", "a percentage such as 40", &params->growth))) ||
+        (status =
+             read_number("BESPOKE_BUDGET", "a number of seconds such as 10 or 0.5", &otherwise)) ||
         (status = resolve_budget(params->budget, otherwise, &params->budget)) ||
         (status = open_device(context)))
         return status;

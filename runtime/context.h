@@ -18,6 +18,7 @@ struct format_entry {
     struct format_entry *next;
     const char *text;
     weight_format *format;
+    struct format_twin *twin; /* or NULL */
     packed_layout layout;
     gpu_layout gpu_layout;
     const char *gpu_problem; /* NULL, or why there is no such layout */
@@ -58,6 +59,7 @@ bsk_status resolve_budget(double given, double otherwise, double *seconds);
 /* registry.c */
 /* Parses a description, which it copies, and lays it out. `file` labels a mistake. */
 bsk_status format_entry_make(const char *text, size_t size, const char *file, format_entry **entry);
+void format_entry_free(format_entry *entry);
 bsk_status find_format(bsk_context *context, const char *name, const format_entry **entry);
 void free_registry(bsk_context *context);
 

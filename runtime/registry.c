@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/context.h"
+#include "runtime/formats/twin.h"
 
 _Static_assert(BSK_MAX_DESCRIPTION == FORMAT_MAX_TEXT, "the header states the parser's limit");
 
@@ -33,8 +33,9 @@ static void name_the_formats(const bsk_context *context, const char *name)
             set_error("%s %s", bsk_last_error(), entry->format->name);
 }
 
-static void entry_free(format_entry *entry)
+void format_entry_free(format_entry *entry)
 {
+    twin_free(entry->twin);
     format_free(entry->format);
     free(entry);
 }
@@ -65,7 +66,7 @@ bsk_status format_entry_make(const char *text, size_t size, const char *file, fo
     if (problem) {
         format_fail(&error, format->weight->line, format->weight->column,
                     "the kernels cannot run %s: %s", format->name, problem);
-        entry_free(made);
+        format_entry_free(made);
         return refuse(BSK_UNSUPPORTED, file, &error);
     }
     made->gpu_problem = gpu_layout_derive(format, &made->gpu_layout);
@@ -83,8 +84,20 @@ static const format_entry *find_entry(const bsk_context *context, const char *na
 
 static const format_entry *keep(bsk_context *context, format_entry *entry)
 {
+    entry->twin = twin_make(&entry->layout.traits);
     entry->next = context->formats;
     return context->formats = entry;
+}
+
+static const format_entry *find_twin(bsk_context *context, const char *name)
+{
+    const char *suffix = strrchr(name, '_');
+    char stem[FORMAT_MAX_NAME];
+    const format_entry *entry;
+    if (!suffix || strcasecmp(suffix, TWIN_SUFFIX) != 0 || strlen(name) >= sizeof stem)
+        return NULL;
+    snprintf(stem, sizeof stem, "%.*s", (int)(suffix - name), name);
+    return !find_format(context, stem, &entry) && entry->twin ? twin_entry(entry->twin) : NULL;
 }
 
 bsk_status find_format(bsk_context *context, const char *name, const format_entry **entry)
@@ -94,6 +107,8 @@ bsk_status find_format(bsk_context *context, const char *name, const format_entr
     if ((*entry = find_entry(context, name)))
         return BSK_OK;
     const format_source *source = find_builtin(name);
+    if (!source && (*entry = find_twin(context, name)))
+        return BSK_OK;
     if (!source) {
         name_the_formats(context, name);
         return BSK_UNSUPPORTED;
@@ -124,7 +139,7 @@ static bsk_status add_entry(bsk_context *context, format_entry *made, const char
                     builtin ? "a built-in" : "an earlier", (*entry)->format->name);
         status = refuse(BSK_INVALID, file, &error);
     }
-    entry_free(made);
+    format_entry_free(made);
     return status;
 }
 
@@ -179,6 +194,6 @@ void free_registry(bsk_context *context)
 {
     for (format_entry *format = context->formats, *next; format; format = next) {
         next = format->next;
-        entry_free(format);
+        format_entry_free(format);
     }
 }

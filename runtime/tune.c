@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "runtime/formats/twin.h"
 #include "runtime/search.h"
 
 static const double tune_budget = 60;
@@ -252,11 +253,15 @@ bsk_status bsk_prepare(bsk_context *context)
 static bsk_status list_shapes(bsk_context *context, const bsk_tune_params *params,
                               problem_list *list)
 {
-    bsk_status status = list_allocate(list, params->shape_count);
+    bsk_status status = list_allocate(list, 2 * params->shape_count);
     for (size_t i = 0; i < params->shape_count && !status; i++) {
+        const int64_t count = min_i64(max_i64(params->shapes[i].count, 1), INT32_MAX);
         shape_entry *shape;
-        if (!(status = find_shape(context, &params->shapes[i], &shape)))
-            list_add(context, list, shape, min_i64(max_i64(params->shapes[i].count, 1), INT32_MAX));
+        if ((status = find_shape(context, &params->shapes[i], &shape)))
+            break;
+        list_add(context, list, shape, count);
+        if ((shape = twin_shape(context, shape)))
+            list_add(context, list, shape, count);
     }
     list_close(list);
     return status;

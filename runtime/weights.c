@@ -3,18 +3,29 @@
 
 #include <stdlib.h>
 
+#include "runtime/formats/twin.h"
 #include "runtime/kernels.h"
 #include "runtime/tune.h"
 
+static int64_t blocks_of(const shape_entry *shape)
+{
+    return shape->key.sizes.rows *
+           (shape->key.sizes.cols / shape->key.formats[0]->format->elements);
+}
+
+static size_t file_bytes(const shape_entry *shape)
+{
+    return (size_t)(blocks_of(shape) * shape->key.formats[0]->format->bytes);
+}
+
 static bsk_status check_size(const shape_entry *shape, size_t size)
 {
-    const weight_format *format = shape->key.formats[0]->format;
     const problem_sizes *sizes = &shape->key.sizes;
-    const size_t expected = (size_t)(sizes->rows * format_row_bytes(format, sizes->cols));
-    if (size == expected)
+    if (size == file_bytes(shape))
         return BSK_OK;
     return FAIL(BSK_INVALID, "%lldx%lld in %s takes %zu bytes, not %zu", (long long)sizes->rows,
-                (long long)sizes->cols, format->name, expected, size);
+                (long long)sizes->cols, shape->key.formats[0]->format->name, file_bytes(shape),
+                size);
 }
 
 static bsk_status pack_on_cpu(bsk_weights *w, const kernel_entry *packer, const void *bytes)
@@ -44,18 +55,39 @@ static bsk_status pack_on_gpu(bsk_weights *w, const kernel_entry *packer, const 
     return status;
 }
 
+/* Returns the bytes in the format's twin if that is to be used, and else NULL. */
+static uint8_t *widen(bsk_weights *w, const void *bytes)
+{
+    shape_entry *twin = twin_if_faster(w->context, w->shape);
+    uint8_t *wide = twin ? malloc(file_bytes(twin)) : NULL;
+    if (!wide)
+        return NULL;
+    const format_entry *format = w->shape->key.formats[0];
+    twin_convert(w->context->pool, format->twin, true, bytes, wide, blocks_of(twin));
+    if (!twin->users)
+        context_log(w->context, BSK_LOG_INFO, "%s %lldx%lld takes %.0f%% more memory, for speed",
+                    format->format->name, (long long)twin->key.sizes.rows,
+                    (long long)twin->key.sizes.cols,
+                    100.0 * (double)file_bytes(twin) / (double)file_bytes(w->shape) - 100);
+    w->shape = twin;
+    return wide;
+}
+
 static bsk_status pack_weights(bsk_weights *w, const bsk_shape *shape, const void *bytes,
                                size_t size)
 {
     bsk_context *context = w->context;
     kernel_entry *packer;
     bsk_status status;
-    if ((status = find_shape(context, shape, &w->shape)) || (status = check_size(w->shape, size)) ||
-        (status = packer_ready(context, &w->shape->key, &packer)))
+    if ((status = find_shape(context, shape, &w->shape)) || (status = check_size(w->shape, size)))
         return status;
+    w->given = w->shape;
     w->matrix = (packed_matrix){.rows = shape->rows, .cols = shape->cols};
-    if (!(status = (context->gpu ? pack_on_gpu : pack_on_cpu)(w, packer, bytes)))
+    uint8_t *wide = widen(w, bytes);
+    if (!(status = packer_ready(context, &w->shape->key, &packer)) &&
+        !(status = (context->gpu ? pack_on_gpu : pack_on_cpu)(w, packer, wide ? wide : bytes)))
         shape_use(context, w->shape, 1);
+    free(wide);
     return status;
 }
 
@@ -79,17 +111,33 @@ bsk_status bsk_weights_create(bsk_context *context, const char *format, int64_t 
     return context_leave(context, status);
 }
 
+bsk_status weights_unpack(const bsk_weights *weights, void *bytes)
+{
+    bsk_status status = BSK_OK;
+    context_enter(weights->context);
+    if (weights->context->gpu)
+        status = gpu_unpack(&weights->on_gpu, bytes);
+    else
+        launch_unpack(weights->context->pool, weights->packer, &weights->matrix, bytes);
+    return context_leave(weights->context, status);
+}
+
 bsk_status bsk_weights_read(const bsk_weights *weights, void *bytes, size_t size)
 {
     REQUIRE(weights);
     REQUIRE(bytes);
-    context_enter(weights->context);
-    bsk_status status = check_size(weights->shape, size);
-    if (!status && weights->context->gpu)
-        status = gpu_unpack(&weights->on_gpu, bytes);
-    else if (!status)
-        launch_unpack(weights->context->pool, weights->packer, &weights->matrix, bytes);
-    return context_leave(weights->context, status);
+    bsk_status status = check_size(weights->given, size);
+    if (status || weights->shape == weights->given)
+        return status ? status : weights_unpack(weights, bytes);
+    uint8_t *wide = malloc(file_bytes(weights->shape));
+    if (!(status = wide ? weights_unpack(weights, wide) : OUT_OF_MEMORY())) {
+        context_enter(weights->context);
+        twin_convert(weights->context->pool, weights->given->key.formats[0]->twin, false, wide,
+                     bytes, blocks_of(weights->shape));
+        context_leave(weights->context, BSK_OK);
+    }
+    free(wide);
+    return status;
 }
 
 void bsk_weights_destroy(bsk_weights *weights)

@@ -69,6 +69,7 @@ typedef enum {
 typedef struct {
     char name[FORMAT_MAX_NAME];
     field_kind kind;
+    char kind_name[8];
     int bits;
     int count; /* values in a block; each covers an equal run of elements */
     int first; /* its first value among those of all fields */

@@ -232,6 +232,7 @@ static void parse_new_name(parser *p, char *name)
 static bool accept_kind(parser *p, format_field *field, const char *name, field_kind kind, int bits)
 {
     field->kind = kind;
+    snprintf(field->kind_name, sizeof field->kind_name, "%.7s", name);
     field->bits = bits;
     return lexer_accept(&p->in, name);
 }

@@ -1,1 +1,1 @@
-core_sources += files('convert.c', 'fit.c', 'nearest.c', 'quantizer.c')
+core_sources += files('convert.c', 'fit.c', 'nearest.c', 'quantizer.c', 'twin.c')

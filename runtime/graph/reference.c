@@ -91,8 +91,8 @@ static bsk_status read_source(bsk_context *context, const bsk_tensor *tensor, ar
     bsk_status status = describe(context, tensor, a);
     if (!status && tensor->weights) {
         const size_t size = (size_t)(a->rows * format_row_bytes(a->format, a->size[0]));
-        status = (a->data = malloc(size)) ? bsk_weights_read(tensor->weights, a->data, size)
-                                          : OUT_OF_MEMORY();
+        status =
+            (a->data = malloc(size)) ? weights_unpack(tensor->weights, a->data) : OUT_OF_MEMORY();
     }
     if (!status)
         read_rows(a);

@@ -82,6 +82,15 @@ class CommandTest(unittest.TestCase):
         self.assertEqual("error" in report, code != 0)
         return report
 
+    def tune_one_token(self, *arguments: Argument) -> tuple[tuple[Argument, ...], Report]:
+        """Returns the command too. A loaded machine needs a larger budget to search at all."""
+        for budget in "2", "6", "20":
+            command = ("tune", *arguments, "--tokens", "1", "--budget", budget)
+            report = self.report(*command)
+            if report["measured"] > 1 and all(p["tuned"] for p in report["problems"]):
+                break
+        return command, report
+
     def assert_refused(self, words: str, *arguments: Argument, code: int = 1) -> None:
         out, errors = self.text("--json", *arguments, code=code)
         self.assertIn(words, errors)

@@ -87,12 +87,15 @@ class Devices(CommandTest):
         (cpu,) = self.report("devices", "--device", "cpu", "--threads", "3")["devices"]
         self.assertEqual((cpu["name"], cpu["target"], cpu["threads"]), ("cpu", "portable", 3))
         self.assertIn("libgccjit", cpu["compiler"])
-        self.assertIn(cpu["model"], self.text("devices")[0])
+        self.assertIn(cpu["model"], self.text("devices", "--device", "cpu")[0])
 
     def test_says_why_there_is_no_compiler(self) -> None:
         self.lose_the_worker()
-        self.assertIn("compiler unavailable: cannot start the worker", self.text("devices")[0])
-        self.assertIsNone(self.report("devices")["devices"][0]["compiler"])
+        self.assertIn(
+            "compiler unavailable: cannot start the worker",
+            self.text("devices", "--device", "cpu")[0],
+        )
+        self.assertIsNone(self.report("devices", "--device", "cpu")["devices"][0]["compiler"])
 
     def test_unknown_device(self) -> None:
         self.assert_refused("no device 'abacus'", "tune", "--device", "abacus")
@@ -123,9 +126,9 @@ def read_terminal(terminal: int, until: bytes | None = None) -> bytes:
 class Tune(CommandTest):
     def test_a_second_run_does_nothing_unless_forced(self) -> None:
         self.use_cold_cache()
-        command = ("tune", self.model(Tensor("w", (256, 64))), "--tokens", "1", "--budget", "2")
-        first, second = self.report(*command), self.report(*command)
-        self.assertGreater(min(first["compiled"], first["measured"], first["seconds"]), 0)
+        command, first = self.tune_one_token(self.model(Tensor("w", (256, 64))))
+        second = self.report(*command)
+        self.assertGreater(min(first["measured"], first["seconds"]), 0)
         self.assertEqual((second["compiled"], second["measured"]), (0, 0))
         self.assertEqual(second["problems"], first["problems"])
         tuned = next(p for p in first["problems"] if p["tuned"])

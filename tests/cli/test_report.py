@@ -61,7 +61,7 @@ class HtmlReport(CommandTest):
     def test_draws_each_stored_search_once(self) -> None:
         self.use_cold_cache()
         self.model(Tensor("a"), Tensor("b", (64, 16)))
-        self.report("tune", self.path, "--tokens", "1", "--budget", "2")
+        self.tune_one_token(self.path)
         (search,) = self.report("report", self.path, "-o", self.output)["searches"]
         (history,) = {
             str(c["history"]) for c in self.report("cache", "list")["choices"] if c["history"]
