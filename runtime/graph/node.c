@@ -229,7 +229,8 @@ static bsk_status check_attention(format_memo *memo, graph_node *n)
         return status;
     if (!dense_floats(q) || !dense_floats(&n->result) || (sinks->data && !dense_floats(sinks)) ||
         k->stride[0] != k->bytes || v->stride[0] != v->bytes ||
-        (mask->data && (strcasecmp(mask->format->format->name, "f16") || mask->stride[0] != 2)))
+        (mask->data &&
+         (strcasecmp(mask->format->format->name, "f16") != 0 || mask->stride[0] != 2)))
         return FAIL(BSK_UNSUPPORTED, "rows must be dense, the mask f16, and all but the cache f32");
     return find_shape(memo->context,
                       &(bsk_shape){.operation = BSK_ATTENTION,

@@ -47,7 +47,9 @@ void sketch_free(sketch *s)
 bsk_tensor reshaped(const sketch *s, bsk_tensor tensor, const int64_t size[4])
 {
     const weight_format *format = format_named(s, tensor.format);
-    int64_t stride = format ? format->bytes : strcmp(tensor.format, "i64") ? 4 : 8;
+    int64_t stride = format                                               ? format->bytes
+                     : tensor.format && strcmp(tensor.format, "i64") == 0 ? 8
+                                                                          : 4;
     for (int d = 0; d < 4; d++) {
         tensor.size[d] = max_i64(size[d], 1);
         tensor.stride[d] = stride;

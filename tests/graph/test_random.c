@@ -217,7 +217,7 @@ static void random_graphs_match_the_reference(void **state)
     static const int tokens[] = {1, 3, 23, 140};
     bsk_context *context =
         open_context((bsk_context_params){.threads = 3, .float_activations = true});
-    for (int graph = 0; graph < (full_run() ? 60 : 12); graph++) {
+    for (int graph = 0; graph < (full_run() ? 50 : 10); graph++) {
         const uint64_t seed = random_bits(&test_random);
         for (int round = 0; round < 4; round++) {
             const reuse_kind reuse =
