@@ -105,22 +105,31 @@ static bsk_status pack_rows(const check_fixture *f, gpu_matrix *matrix, fenced *
     return status;
 }
 
-/* Packing on the host compares every bit that a field reads, and no padding. */
+/* By value, because padding is lost and several bytes may stand for the same digits. */
+static bool same_weights(const weight_format *format, const uint8_t *x, const uint8_t *y,
+                         size_t size)
+{
+    double first[FORMAT_MAX_ELEMENTS], second[FORMAT_MAX_ELEMENTS];
+    for (size_t at = 0; at < size; at += (size_t)format->bytes) {
+        format_decode(format, x + at, first);
+        format_decode(format, y + at, second);
+        for (int i = 0; i < format->elements; i++)
+            if (first[i] != second[i])
+                return false;
+    }
+    return true;
+}
+
 static bsk_status check_round_trip(const check_fixture *f, gpu_matrix *matrix)
 {
     fenced packed = {0};
-    packed_matrix again = f->matrix;
     uint8_t *file = malloc(f->file_size);
-    again.bytes = malloc(matrix_bytes(&again));
-    bsk_status status = file && again.bytes ? pack_rows(f, matrix, &packed) : OUT_OF_MEMORY();
+    bsk_status status = file ? pack_rows(f, matrix, &packed) : OUT_OF_MEMORY();
     if (!status && !(status = fenced_read(matrix->device, &packed, "matrix")) &&
-        !(status = gpu_unpack(matrix, file))) {
-        reference_pack(&again, file);
-        if (memcmp(again.bytes, f->matrix.bytes, matrix_bytes(&again)) != 0)
-            status = FAIL(BSK_NO_KERNEL, "unpacking does not undo packing");
-    }
+        !(status = gpu_unpack(matrix, file)) &&
+        !same_weights(matrix->layout->traits.format, file, f->file.bytes, f->file_size))
+        status = FAIL(BSK_NO_KERNEL, "unpacking does not undo packing");
     fenced_free(matrix->device, &packed);
-    free(again.bytes);
     free(file);
     return status;
 }

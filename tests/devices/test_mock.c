@@ -59,6 +59,18 @@ static void hip_checks_and_times_on_the_named_device(void **state)
                    "the last is hip:1");
 }
 
+/* Several bytes of this format stand for the same digits, and unpacking gives only one of them. */
+static void a_packer_is_judged_by_the_weights_that_come_back(void **state)
+{
+    weight_format *format = builtin_format("tq1_0");
+    const test_matrix m = matrix_make(format, 1, format->elements);
+    bsk_context *context = open_mock("cuda:0", false);
+    bsk_weights_destroy(create_weights(context, &m));
+    close_mock(context);
+    matrix_free(&m);
+    format_free(format);
+}
+
 static problem_space first_bucket(bsk_context *context)
 {
     shape_entry *entry;
@@ -153,6 +165,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hip_checks_and_times_on_the_named_device),
+        cmocka_unit_test(a_packer_is_judged_by_the_weights_that_come_back),
         cmocka_unit_test_teardown(a_candidate_that_spills_is_dropped_but_a_default_is_not,
                                   calm_the_mock),
         cmocka_unit_test_teardown(a_candidate_that_faults_costs_only_the_worker, calm_the_mock),
