@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/kernels.h"
+#include "runtime/width.h"
 
 static const double first_run_budget = 10;
 
@@ -113,6 +113,16 @@ static bsk_status open_cache(bsk_context *context, const char *folder)
     return BSK_OK;
 }
 
+void context_take_target(bsk_context *context, const jit_target *target)
+{
+    const gpu_device *gpu = context->gpu;
+    context->cpu.target = target;
+    snprintf(context->device_key, sizeof context->device_key, "%s; %s",
+             gpu ? gpu->model : context->cpu.model, gpu ? gpu->chip : target->name);
+    snprintf(context->driver_key, sizeof context->driver_key, "%s%s%s", context->device_key,
+             gpu ? "; " : "", gpu ? gpu->driver : "");
+}
+
 static bsk_status open_device(bsk_context *context)
 {
     bsk_context_params *params = &context->params;
@@ -126,13 +136,9 @@ static bsk_status open_device(bsk_context *context)
         return status;
     gpu_leave(context->gpu);
     const gpu_device *gpu = context->gpu;
-    if (gpu)
-        context->cpu.target = &target_portable; /* for the host's share of the work */
     params->threads = gpu ? 1 : params->threads ? params->threads : context->cpu.cores;
-    snprintf(context->device_key, sizeof context->device_key, "%s; %s",
-             gpu ? gpu->model : context->cpu.model, gpu ? gpu->chip : context->cpu.target->name);
-    snprintf(context->driver_key, sizeof context->driver_key, "%s%s%s", context->device_key,
-             gpu ? "; " : "", gpu ? gpu->driver : "");
+    /* On a GPU the target is for the host's share of the work. */
+    context_take_target(context, gpu ? &target_portable : context->cpu.target);
     return BSK_OK;
 }
 
@@ -158,7 +164,9 @@ static bsk_status set_up(bsk_context *context)
         return status;
     context->budget_left = params->budget;
     status = pool_create_hosted(params->threads, params->parallel, params->user, &context->pool);
-    return status ? status : open_cache(context, params->cache);
+    if (!status && !(status = open_cache(context, params->cache)))
+        width_recall(context);
+    return status;
 }
 
 bsk_status bsk_context_create(const bsk_context_params *params, bsk_context **context)

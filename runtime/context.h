@@ -53,6 +53,8 @@ bsk_status context_leave(bsk_context *context, bsk_status status);
 bool context_logs(const bsk_context *context, bsk_log_level level);
 __attribute__((format(printf, 3, 4))) void
 context_log(const bsk_context *context, bsk_log_level level, const char *format, ...);
+/* Sets the CPU target and the keys of the cache. The context must have no kernel yet. */
+void context_take_target(bsk_context *context, const jit_target *target);
 /* Seconds from a budget parameter, in which 0 means `otherwise`. */
 bsk_status resolve_budget(double given, double otherwise, double *seconds);
 

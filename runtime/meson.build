@@ -3,7 +3,7 @@ core_sources += files(
   'matmul_operation.c', 'memory.c', 'module.c', 'operation.c',
   'pool.c', 'problem.c', 'protocol.c', 'registry.c', 'run.c', 'search.c', 'shapes.c', 'tune.c',
   'weights.c', 'worker_client.c')
-core_sources += files('shares.c', 'topology.c')
+core_sources += files('shares.c', 'topology.c', 'width.c')
 worker_sources += files('worker/check.c', 'worker/compile.c',
                         'worker/matmul.c', 'worker/timing.c')
 # A GPU's kernels are checked in the library when the worker cannot open it.

@@ -6,6 +6,7 @@
 
 #include "runtime/formats/twin.h"
 #include "runtime/search.h"
+#include "runtime/width.h"
 
 static const double tune_budget = 60;
 static const double usable_share = 0.94;   /* of a budget: the last candidate and finals run over */
@@ -339,9 +340,11 @@ bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params)
     context_enter(context);
     run.start = seconds_now();
     run.effort = run.budget;
+    width_race(&run);
     problem_list list;
     if (!(status = list_shapes(context, params, &list)))
         status = tune(&run, &list);
+    turn_end(&run.turn);
     list_free(&list);
     return context_leave(context, status);
 }
