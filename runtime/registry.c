@@ -41,20 +41,20 @@ void format_entry_free(format_entry *entry)
 }
 
 /* A long path loses its start, so that the cause still fits in the message. */
-static bsk_status refuse(bsk_status status, const char *file, const format_error *error)
+static void set_mistake(const char *file, const format_error *error)
 {
     const size_t room = MESSAGE_SIZE - sizeof error->text - sizeof "...:", length = strlen(file);
-    if (length > room)
-        return FAIL(status, "...%s:%s", file + length - room, error->text);
-    return FAIL(status, "%s:%s", file, error->text);
+    const size_t cut = length > room ? length - room : 0;
+    set_error("%s%s:%s", cut ? "..." : "", file + cut, error->text);
 }
+#define REFUSE(status, file, error) (set_mistake(file, error), (bsk_status)(status))
 
 bsk_status format_entry_make(const char *text, size_t size, const char *file, format_entry **entry)
 {
     format_error error;
     weight_format *format = format_parse(text, size, &error);
     if (!format)
-        return refuse(BSK_INVALID, file, &error);
+        return REFUSE(BSK_INVALID, file, &error);
     format_entry *made = calloc(1, sizeof *made + size + 1);
     if (!made) {
         format_free(format);
@@ -67,7 +67,7 @@ bsk_status format_entry_make(const char *text, size_t size, const char *file, fo
         format_fail(&error, format->weight->line, format->weight->column,
                     "the kernels cannot run %s: %s", format->name, problem);
         format_entry_free(made);
-        return refuse(BSK_UNSUPPORTED, file, &error);
+        return REFUSE(BSK_UNSUPPORTED, file, &error);
     }
     made->gpu_problem = gpu_layout_derive(format, &made->gpu_layout);
     *entry = made;
@@ -137,7 +137,7 @@ static bsk_status add_entry(bsk_context *context, format_entry *made, const char
         format_fail(&error, format->name_line, format->name_column,
                     "%s format is called '%s'; give this one another name",
                     builtin ? "a built-in" : "an earlier", (*entry)->format->name);
-        status = refuse(BSK_INVALID, file, &error);
+        status = REFUSE(BSK_INVALID, file, &error);
     }
     format_entry_free(made);
     return status;
