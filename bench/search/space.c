@@ -8,11 +8,11 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_COLUMNS = TUNER_MAX_KNOBS + 1 };
+enum { MAX_COLUMNS = TUNER_MAX_KNOBS + 1, LONGEST_VALUE = 63 };
 
 /* A knob's values in the order in which the file first has them. */
 typedef struct {
-    char *texts[TUNER_MAX_VALUES];
+    char texts[TUNER_MAX_VALUES][LONGEST_VALUE + 1];
 } value_list;
 
 /* Splits a line in place, and drops quotes and the spaces around each field. */
@@ -49,21 +49,22 @@ static int index_of(value_list *values, int *size, const char *text)
             return i;
     if (*size == TUNER_MAX_VALUES)
         errx(2, "a knob has over %d values", TUNER_MAX_VALUES);
-    if (!(values->texts[*size] = strdup(text)))
-        err(1, "reading a space");
+    if (snprintf(values->texts[*size], LONGEST_VALUE + 1, "%s", text) > LONGEST_VALUE)
+        errx(2, "a value has over %d characters: %s", LONGEST_VALUE, text);
     return (*size)++;
 }
 
-static void add_row(measured_space *space, value_list *values, char **fields, size_t line)
+static void add_row(measured_space *space, value_list *values, char **fields, int knobs,
+                    size_t line)
 {
     if (!(space->count & (space->count + 1)) &&
         !(space->rows = reallocarray(space->rows, 2 * space->count + 1, sizeof *space->rows)))
         err(1, "reading a space");
-    const char *time = fields[space->knobs];
+    const char *time = fields[knobs];
     space_row row = {.cost = strcasecmp(time, "failed") == 0 ? HUGE_VAL : number_in(time)};
     if (!(row.cost > 0))
         errx(2, "line %zu: '%s' is neither a time nor 'failed'", line, time);
-    for (int k = 0; k < space->knobs; k++)
+    for (int k = 0; k < knobs; k++)
         row.point.at[k] = (unsigned char)index_of(&values[k], &space->sizes[k], fields[k]);
     space->optimum = fmin(space->optimum, row.cost);
     space->rows[space->count++] = row;
@@ -92,8 +93,6 @@ static void order_values(measured_space *space, int k, value_list *values)
     }
     for (size_t row = 0; row < space->count; row++)
         space->rows[row].point.at[k] = place[space->rows[row].point.at[k]];
-    for (int i = 0; i < space->sizes[k]; i++)
-        free(values->texts[i]);
 }
 
 static int by_point(const void *x, const void *y)
@@ -107,7 +106,7 @@ void space_read(const char *path, measured_space *space)
     if (!file)
         err(2, "%s", path);
     *space = (measured_space){.optimum = HUGE_VAL};
-    value_list values[TUNER_MAX_KNOBS] = {0};
+    static value_list values[TUNER_MAX_KNOBS];
     char *line = NULL, *fields[MAX_COLUMNS + 1];
     for (size_t room = 0, number = 1; getline(&line, &room, file) >= 0; number++) {
         const int count = split(line, fields);
@@ -118,7 +117,7 @@ void space_read(const char *path, measured_space *space)
         if (!space->knobs)
             space->knobs = count - 1;
         else if (count == space->knobs + 1)
-            add_row(space, values, fields, number);
+            add_row(space, values, fields, count - 1, number);
         else
             errx(2, "line %zu has %d fields, and the header %d", number, count, space->knobs + 1);
     }

@@ -106,7 +106,7 @@ def budget(machine: Machine) -> None:
 
 def batch(machine: Machine) -> None:
     shape, worst, lowest = only(PROBLEM)[:4], (0.0, 0), float("inf")
-    machine.bespoke("tune", "--budget", "10", *shape)
+    machine.bespoke("tune", "--budget", "6", *shape)
     for tokens in (*range(1, 17), 24, 32, 47, 48, 64):
         report = machine.bespoke("bench", *shape, "--tokens", str(tokens))[1]
         each = report["problems"][0]["seconds"] / tokens
@@ -118,7 +118,7 @@ def batch(machine: Machine) -> None:
 def kills(machine: Machine) -> None:
     """Half of the kills hit a tune and half an import, at any moment of a whole run."""
     export, generator = many_choices(machine.another(), 10_000), random.Random(1)
-    tune = ("tune", "--budget", "1", "--force", *only(PROBLEM))
+    tune = ("tune", "--budget", "0.5", "--force", *only(PROBLEM))
     commands = [tune, ("cache", "import", str(export))]
     lengths = [machine.bespoke(*command)[0] for command in commands]
     winners = "SELECT rows, bucket FROM choices WHERE seconds > 0 AND NOT imported"
