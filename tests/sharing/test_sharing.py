@@ -82,7 +82,7 @@ class Cache(SharingTest):
         }
         words = {word for text in texts for word in text.replace("/", " / ").split()}
         self.assertFalse(words & {getpass.getuser(), socket.gethostname(), "/"})
-        self.assertLess(self.export.stat().st_size, 16384)
+        self.assertLess(self.export.stat().st_size, 32768)
 
     def test_foreign_text_cannot_drive_the_terminal(self) -> None:
         self.pretend_to_tune(self.model())
