@@ -67,7 +67,7 @@ static void permute_points(ir_builder *b, ir_address table, int entries, const i
             found[i] = ir_accumulate(b, PRIM_LOOKUP_I16, low, indexes[i], high);
         return;
     }
-    ir_val upper[STEPS / 2];
+    ir_val upper[STEPS / 2] = {0};
     permute_points(b, table, entries / 2, indexes, count, found);
     permute_points(b, ir_past(table, entries), entries / 2, indexes, count, upper);
     for (int i = 0; i < count; i++) {
@@ -86,7 +86,7 @@ static void look_up_points(const weight_slice *s, const ir_val *twos, int count,
     const int entries = 1 << layout->traits.code->bits;
     if (target_spelling(b->target, PRIM_LOOKUP_I16) && entries <= MOST_PERMUTED_POINTS) {
         uint16_t table[MOST_PERMUTED_POINTS] = {0};
-        ir_val found[STEPS / 2];
+        ir_val found[STEPS / 2] = {0};
         for (int i = 0; i < entries; i++)
             table[i] = encode_point(layout, i);
         permute_points(b, ir_at(ir_data(b, table, sizeof table), 0), entries, twos, count, found);
@@ -125,7 +125,7 @@ void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk)
     const format_traits *t = &layout->traits;
     at->chunk = chunk;
     for (int r = 0; r < s->panels && t->kind == VALUE_GRID; r++) {
-        ir_val twos[STEPS / 2];
+        ir_val twos[STEPS / 2] = {0};
         const int count = CHUNK / t->point_size / 2;
         for (int i = 0; i < count; i++) {
             const placement *place = layout_value(layout, (int)(t->code - t->format->fields),
@@ -144,8 +144,10 @@ static ir_val add_shift(const weight_slice *s, ir_val block, int element, ir_val
 {
     ir_builder *b = s->b;
     const packed_layout *layout = s->plan->layout;
-    const placement *place = layout_value(layout, (int)(layout->shift - layout->traits.format->fields), element);
-    const ir_val shift = field_numbers(b, layout->shift, join_pieces(b, s->plan, block, 0, place, 1));
+    const placement *place =
+        layout_value(layout, (int)(layout->shift - layout->traits.format->fields), element);
+    const ir_val shift =
+        field_numbers(b, layout->shift, join_pieces(b, s->plan, block, 0, place, 1));
     ir_val excess = ir_immediate(b, IR_SUB, shift, layout->lowest_shift);
     for (int bits = 8; bits < 32; bits *= 2)
         excess = ir_binary(b, IR_OR, shift_bits(b, excess, bits), excess);
@@ -169,10 +171,11 @@ static ir_val grid_step(const weight_slice *s, const weight_cursor *at, int pane
     }
     int forms[MAX_LEVELS];
     for (int i = 0; i < MAX_LEVELS; i++)
-        forms[i] =
-            (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] + layout->lowest_shift - s->plan->codes.bias;
+        forms[i] = (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] +
+                   layout->lowest_shift - s->plan->codes.bias;
     const ir_val values = look_up_bytes(b, forms, index);
-    return layout->shift ? add_shift(s, at->packed[panel], at->chunk * CHUNK + step * STEP, values) : values;
+    return layout->shift ? add_shift(s, at->packed[panel], at->chunk * CHUNK + step * STEP, values)
+                         : values;
 }
 
 /* In 16-bit lanes, the even bytes and the odd ones. */
