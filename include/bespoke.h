@@ -102,6 +102,25 @@ BSK_API const char *bsk_format_name(int index);
 BSK_API bsk_status bsk_format_describe(bsk_context *context, const char *format,
                                        bsk_format_info *info);
 
+#define BSK_MAX_DESCRIPTION ((size_t)1 << 18) /* bytes */
+
+/* Adds a format to this context from its description (docs/formats.md), which is copied. A mistake
+ * is reported as "FILE:LINE:COLUMN: ...", where `file` is only a label. Adding the same description
+ * again changes nothing; another one needs another name. `file` and `info` may be NULL. */
+BSK_API bsk_status bsk_format_add(bsk_context *context, const char *text, size_t size,
+                                  const char *file, bsk_format_info *info);
+/* The description of a built-in or added format. It lasts as long as the context. */
+BSK_API bsk_status bsk_format_text(bsk_context *context, const char *format, const char **text);
+
+/* Turns `count` finite weights, a whole number of blocks, into the `size` bytes that
+ * bsk_weights_create takes, seeking the least squared error. The result does not depend on the
+ * threads. */
+BSK_API bsk_status bsk_quantize(bsk_context *context, const char *format, const float *weights,
+                                int64_t count, void *bytes, size_t size);
+/* The other way, for any format, with the reference decoder. */
+BSK_API bsk_status bsk_dequantize(bsk_context *context, const char *format, const void *bytes,
+                                  size_t size, float *weights, int64_t count);
+
 /* Weights: a matrix with a row for each output and a column for each input. */
 
 typedef struct bsk_weights bsk_weights;
@@ -128,6 +147,111 @@ BSK_API bsk_status bsk_matmul(const bsk_weights *weights, const float *input, in
 BSK_API bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *input,
                                       int64_t input_stride, int64_t tokens, float *output,
                                       int64_t output_stride);
+
+/* Graphs: operations on the app's own memory, which a plan fuses and runs.
+ *
+ * A graph is an array of nodes, and means what they would do if they ran one by one. Addresses are
+ * its only edges, so a view is just another tensor, and memory may be reused as the app likes. */
+
+#define BSK_MAX_NODES (1 << 16)
+#define BSK_MAX_SOURCES 5
+
+typedef struct {
+    void *data;
+    const bsk_weights *weights; /* in place of data, format and strides */
+    const char *format;         /* default "f32"; "i32" or "i64" for indices */
+    int64_t size[4];            /* in elements, a row first; trailing zeros count as 1 */
+    int64_t stride[4];          /* in bytes, the first between blocks; all zero: dense */
+} bsk_tensor;
+
+/* Sources are a, b, c in turn. [x, y] is a tensor's size, and (b) may be absent. */
+typedef enum {
+    /* The elements of a in order, to a result with as many, in any shape. Converts formats. */
+    BSK_OP_COPY = 1,
+    /* Element by element. In each dimension, a source has the result's size or 1. */
+    BSK_OP_ADD,
+    BSK_OP_SUB,
+    BSK_OP_MUL,
+    BSK_OP_DIV,
+    BSK_OP_SCALE, /* a * scale + bias */
+    BSK_OP_CLAMP, /* a, within low and high */
+    /* f(a), or with (b) the gated form, f(a) * b. */
+    BSK_OP_RELU,
+    BSK_OP_SIGMOID,
+    BSK_OP_SILU,
+    BSK_OP_GELU, /* the tanh form */
+    BSK_OP_TANH,
+    BSK_OP_EXP,
+    BSK_OP_SQRT,
+    /* Row by row. The norms take epsilon; their weight and bias are nodes of their own. */
+    BSK_OP_RMS_NORM,
+    BSK_OP_LAYER_NORM,
+    BSK_OP_SOFTMAX, /* of a * scale + (b), which broadcasts */
+    BSK_OP_SUM,     /* to rows of one element */
+    BSK_OP_TOP_K, /* the i32 places of the largest, as many as a result's row has, largest first */
+    /* a [head, heads, tokens, n], by i32 positions b [tokens]; (c) [dims / 2] divides frequencies
+     */
+    BSK_OP_ROPE,
+    /* result[:, i, j, k] = a[:, b[i, j, k], j, k], where a may be weights */
+    BSK_OP_GATHER,
+    /* result[:, b[i, j, k], j, k] = a[:, i, j, k], where b broadcasts. Other rows stay. */
+    BSK_OP_SCATTER,
+    /* a [cols, rows, m, n] times b [cols, tokens, M, N] gives [rows, tokens, M, N]. M / m
+     * neighbours share a matrix, as do N / n. Weights are one matrix. */
+    BSK_OP_MATMUL,
+    /* Weights a [cols, rows, experts], made with rows * experts rows, where 16 divides rows;
+     * b [cols, used or 1, tokens]; and i32 experts c [used, tokens], give [rows, used, tokens].
+     * Expert -1 gives zeros. */
+    BSK_OP_EXPERT_MATMUL,
+    /* Queries a [head, tokens, heads, n], keys b [head, context, kv heads, n], values c [value
+     * head, context, kv heads, n], a mask (d) [context, tokens, heads or 1, n or 1] that is added
+     * to the scaled scores, and sinks (e) [heads], give [value head, heads, tokens, n]. */
+    BSK_OP_ATTENTION,
+} bsk_op;
+
+typedef struct {
+    int dims;    /* the leading elements of a head that turn; default all */
+    bool neox;   /* pairs are half of dims apart, not neighbours */
+    float base;  /* default 10000 */
+    float scale; /* of frequencies; default 1 */
+    float gain;  /* of the turned elements; default 1 */
+    /* YaRN: pairs before yarn_low escape this share of the scaling, and those past yarn_high none
+     */
+    float yarn, yarn_low, yarn_high;
+} bsk_rope_params;
+
+typedef struct {
+    bsk_op op;
+    /* Nothing outside the graph reads the result, so the plan may leave its memory unwritten. */
+    bool temporary;
+    bsk_tensor result, source[BSK_MAX_SOURCES];
+    float scale, bias; /* softmax and attention take a scale of 0 as their usual one */
+    float low, high;
+    float epsilon;
+    float soft_cap; /* attention: scaled scores become soft_cap * tanh(score / soft_cap) */
+    bool causal;    /* attention: the tokens are the last of the context, and see no later one */
+    int64_t window; /* attention: if causal, how many positions a token sees, with its own */
+    bsk_rope_params rope;
+    const char *name; /* for messages */
+    uint64_t reserved[4];
+} bsk_node;
+
+/* BSK_OK if a plan can hold this node, else BSK_UNSUPPORTED or BSK_INVALID. It compiles nothing,
+ * and takes any address but NULL, which marks an absent source. */
+BSK_API bsk_status bsk_node_check(bsk_context *context, const bsk_node *node);
+
+typedef struct bsk_plan bsk_plan;
+
+/* Fuses the nodes and readies their kernels, which depend on no size, stride or address. The array
+ * may be freed at once; the tensors' memory and weights must outlive the plan. */
+BSK_API bsk_status bsk_plan_create(bsk_context *context, const bsk_node *nodes, size_t count,
+                                   bsk_plan **plan);
+/* Neither allocates nor compiles. Rows whose index is out of range are skipped, and the run then
+ * ends with BSK_INVALID. On a GPU, tensors are in the device's memory, and the run is waited for.
+ */
+BSK_API bsk_status bsk_plan_run(bsk_plan *plan);
+/* Takes NULL. */
+BSK_API void bsk_plan_destroy(bsk_plan *plan);
 
 /* Tuning, timing and checking. These need no weights, and run on private data in the worker. */
 
@@ -177,9 +301,7 @@ typedef struct {
 } bsk_tune_params;
 
 BSK_API bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params);
-/* The token count at which a CPU's matmul is tuned in each bucket of counts, in turn, then 0. */
-BSK_API int64_t bsk_bucket_tokens(int index);
-/* The same for any operation, on this context's device. */
+/* The token count at which each bucket of counts is tuned on this device, in turn, then 0. */
 BSK_API int64_t bsk_device_bucket_tokens(bsk_context *context, bsk_operation operation, int index);
 /* Times the stored kernel for this case, or else the one an app would get with no budget. */
 BSK_API bsk_status bsk_bench(bsk_context *context, const bsk_shape *shape, int64_t tokens,
@@ -239,9 +361,96 @@ typedef struct {
 BSK_API bsk_status bsk_emit(bsk_context *context, const bsk_emit_params *params,
                             bsk_emission *emission);
 
-#include "bespoke_formats.h"
-#include "bespoke_graph.h"
-#include "bespoke_sharing.h"
+/* Looking into a context's cache, and moving choices between machines.
+ *
+ * A choice is the knobs that won for one problem on one kind of device. It is never code, and its
+ * kernel is checked on this machine before use. A call that fails has changed nothing. */
+
+/* An export, or a copy of a tuning.db: these bytes, or if there are none the file of this name. */
+typedef struct {
+    const char *name; /* for bytes only a label, which may be NULL */
+    const void *bytes;
+    size_t size;
+} bsk_cache_source;
+
+typedef enum { BSK_ORIGIN_HERE, BSK_ORIGIN_IMPORTED, BSK_ORIGIN_SHARED } bsk_origin;
+
+typedef enum {
+    BSK_CHOICE_READY,
+    BSK_CHOICE_PENDING,       /* a stopgap for a problem that no budget has reached */
+    BSK_CHOICE_OTHER_DEVICE,  /* than the context's */
+    BSK_CHOICE_OTHER_VERSION, /* of the template or the format; it can still seed a search */
+    BSK_CHOICE_SUPERSEDED,    /* a stopgap or an older version's, with a tuned successor */
+    BSK_CHOICE_INVALID,       /* malformed, outside the template's space, or it failed its check */
+} bsk_choice_state;
+
+/* A search found a better kernel. */
+typedef struct {
+    int candidates; /* timed so far */
+    double seconds; /* since the search began */
+    double ratio;   /* the kernel's time over the default's */
+} bsk_search_step;
+
+/* Its pointers last until the callback returns. */
+typedef struct {
+    const char *device, *operation; /* as stored: "AMD EPYC 9654; avx2" and "matmul" */
+    int threads, revision;
+    bool float_activations;
+    bsk_result result; /* `tokens` is the first count of its bucket */
+    double budget;     /* of the run that chose it */
+    int64_t stored_at; /* seconds since 1970 */
+    bsk_origin origin;
+    bsk_choice_state state;
+    const char *flaw; /* why it is invalid, else NULL */
+    /* The search that gave the finalists, which shapes of one format share. Steps are kept only on
+     * the machine that searched. */
+    int candidates, step_count;
+    const bsk_search_step *steps;
+    uint64_t reserved[4];
+} bsk_choice;
+
+typedef struct {
+    /* What to import. The other calls, but for pruning, then read these in place of the cache. */
+    const bsk_cache_source *sources;
+    size_t source_count;
+    /* Filters. A choice must pass all that are set. */
+    bool this_device;
+    const char *device;      /* part of the stored name, in any letter case */
+    const bsk_shape *shapes; /* attention matches in any formats */
+    size_t shape_count;
+    bool dry_run; /* count, but write nothing */
+    /* Called for each choice that passes the filters; in pruning, for each that is removed. */
+    void (*choice)(void *user, const bsk_choice *choice);
+    void *user;
+    uint64_t reserved[8];
+} bsk_cache_params;
+
+typedef struct {
+    int64_t choices;                       /* that passed the filters */
+    int64_t changed;                       /* written or removed */
+    int64_t invalid, provisional, pending; /* of `choices`; none of these is exported or imported */
+    bool in_memory; /* the cache's file could not take an import, so it lasts for this context */
+    uint64_t reserved[4];
+} bsk_cache_counts;
+
+/* In all of these, `params` and `counts` may be NULL. */
+
+/* The cache's choices, then those of the files that $BESPOKE_SHARED lists. */
+BSK_API bsk_status bsk_cache_list(bsk_context *context, const bsk_cache_params *params,
+                                  bsk_cache_counts *counts);
+/* The same, but compiles and checks this device's kernels. It fails if any choice is invalid. */
+BSK_API bsk_status bsk_cache_verify(bsk_context *context, const bsk_cache_params *params,
+                                    bsk_cache_counts *counts);
+/* Writes the best choice for each problem. Of existing files it replaces only an export. */
+BSK_API bsk_status bsk_cache_export(bsk_context *context, const char *path,
+                                    const bsk_cache_params *params, bsk_cache_counts *counts);
+/* Merges all the sources or none. Shapes that are already prepared keep their kernels. */
+BSK_API bsk_status bsk_cache_import(bsk_context *context, const bsk_cache_params *params,
+                                    bsk_cache_counts *counts);
+/* Removes all that passes the filters. With no filter it removes only invalid and superseded
+ * choices, and the binaries of other builds. */
+BSK_API bsk_status bsk_cache_prune(bsk_context *context, const bsk_cache_params *params,
+                                   bsk_cache_counts *counts);
 
 #ifdef __cplusplus
 }

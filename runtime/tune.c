@@ -348,8 +348,3 @@ bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params)
     list_free(&list);
     return context_leave(context, status);
 }
-
-int64_t bsk_bucket_tokens(int index)
-{
-    return index >= 0 && index < BUCKET_COUNT ? token_buckets[index].typical : 0;
-}

@@ -136,8 +136,8 @@ static void errors_are_within_a_tenth_of_ggmls(void **state)
             test_product p = product_make(&m, kind, TOKENS, 0);
             const double theirs = ggml_error(&p);
             EXPECT(theirs < 0.1, "%s: ggml's error of %g is no yardstick", format->name, theirs);
-            for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++) {
-                const double ours = our_error(weights, &p, bsk_bucket_tokens(bucket));
+            for (int bucket = 0; bucket < BUCKET_COUNT; bucket++) {
+                const double ours = our_error(weights, &p, token_buckets[bucket].typical);
                 EXPECT(ours <= 1.1 * theirs + 1e-5, "%s, input %d, bucket %d: %g, and in ggml %g",
                        format->name, kind, bucket, ours, theirs);
             }

@@ -67,9 +67,8 @@ static void buckets_hold_their_own_counts(void **state)
     for (int bucket = 0; bucket < BUCKET_COUNT; bucket++) {
         assert_int_equal(bucket_of(token_buckets[bucket].first), bucket);
         assert_int_equal(bucket_of(token_buckets[bucket].first - 1), bucket ? bucket - 1 : 0);
-        assert_int_equal(bucket_of(bsk_bucket_tokens(bucket)), bucket);
+        assert_int_equal(bucket_of(token_buckets[bucket].typical), bucket);
     }
-    assert_int_equal(bsk_bucket_tokens(BUCKET_COUNT), 0);
 }
 
 int main(void)

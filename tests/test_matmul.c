@@ -12,8 +12,9 @@ static void for_each_format(bsk_context_params params, weights_check *check)
 {
     bsk_context *context = open_context(params);
     const int step = full_run() ? 1 : SAMPLE_STEP;
- for (int i = 0, first = random_between(0, step - 1); bsk_format_name(i); i++) {
- if (i % step != first) continue;
+    for (int i = 0, first = random_between(0, step - 1); bsk_format_name(i); i++) {
+        if (i % step != first)
+            continue;
         weight_format *format = builtin_format(bsk_format_name(i));
         check(context, format);
         format_free(format);
@@ -61,8 +62,8 @@ static void check_special_values(bsk_context *context, const weight_format *form
 {
     const test_matrix m = matrix_make(format, 21, 768);
     bsk_weights *weights = create_weights(context, &m);
-    for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++) {
-        test_product p = product_make(&m, INPUT_EXACT, bsk_bucket_tokens(bucket), 0);
+    for (int bucket = 0; bucket < BUCKET_COUNT; bucket++) {
+        test_product p = product_make(&m, INPUT_EXACT, token_buckets[bucket].typical, 0);
         float *input = p.input + p.tokens / 2 * m.cols, *output = p.output + p.tokens / 2 * m.rows;
         for (int col = 0; col < m.cols; col++)
             input[col] = col % 3 ? 0x1p20f : -0x1p20f;
@@ -96,11 +97,11 @@ static void huge_zero_and_nan_tokens_keep_to_themselves(void **state)
 
 static void check_unrounded(bsk_context *context, const weight_format *format)
 {
-    
+
     const test_matrix m = matrix_make(format, 37, 1280);
     bsk_weights *weights = create_weights(context, &m);
-    for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++) {
-        test_product p = product_make(&m, INPUT_OUTLIERS, bsk_bucket_tokens(bucket), 0);
+    for (int bucket = 0; bucket < BUCKET_COUNT; bucket++) {
+        test_product p = product_make(&m, INPUT_OUTLIERS, token_buckets[bucket].typical, 0);
         EXPECT_OK(multiply(weights, &p));
         EXPECT(product_error(&p) <= 1e-5, "%s: an error of %g", format->name, product_error(&p));
         product_free(&p);
@@ -122,8 +123,8 @@ static void check_thread_counts(bsk_context *context, const weight_format *forma
     for (int i = 0; i < COUNT(counts); i++) {
         bsk_context *other = open_context((bsk_context_params){.threads = counts[i]});
         bsk_weights *shared = create_weights(other, &m);
-        for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++) {
-            test_product p = product_make(&m, INPUT_ORDINARY, bsk_bucket_tokens(bucket), 0);
+        for (int bucket = 0; bucket < BUCKET_COUNT; bucket++) {
+            test_product p = product_make(&m, INPUT_ORDINARY, token_buckets[bucket].typical, 0);
             float *expected = allocate(p.tokens * m.rows, sizeof *expected);
             EXPECT_OK(bsk_matmul(alone, p.input, p.tokens, expected));
             EXPECT_OK(multiply(shared, &p));
@@ -174,7 +175,8 @@ static void threads_share_a_context(void **state)
     for (int i = 0; i < CALLERS; i++) {
         caller *c = &callers[i];
         *c = (caller){context, matrix_make(format, 200 + i, 512)};
-        c->product = product_make(&c->matrix, INPUT_EXACT, bsk_bucket_tokens(i % BUCKET_COUNT), 0);
+        c->product =
+            product_make(&c->matrix, INPUT_EXACT, token_buckets[i % BUCKET_COUNT].typical, 0);
     }
     for (caller *c = callers; c < callers + CALLERS; c++)
         assert_int_equal(pthread_create(&c->thread, NULL, create_and_multiply, c), 0);

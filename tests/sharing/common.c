@@ -64,8 +64,8 @@ bsk_device_info run_app(app a)
     weight_format *format = builtin_format("q8_0");
     const test_matrix m = matrix_make(format, a.rows ? a.rows : 256, 256);
     bsk_weights *weights = create_weights(context, &m);
-    for (int bucket = 0; bsk_bucket_tokens(bucket); bucket++)
-        expect_right_multiply(weights, &m, min_i64(bsk_bucket_tokens(bucket), 64), 0);
+    for (int bucket = 0; bucket < BUCKET_COUNT; bucket++)
+        expect_right_multiply(weights, &m, min_i64(token_buckets[bucket].typical, 64), 0);
     bsk_device_info info;
     EXPECT_OK(bsk_device_describe(context, &info));
     bsk_weights_destroy(weights);
