@@ -11,7 +11,7 @@
 #include "../contest.h"
 
 enum { CONTEXT_PADDING = 256, MOST_LAYERS = 256, ROUNDS = 9, HUGE_PAGE = 2 << 20 };
-/* A sample's layers each have a cache of their own, so that it comes from memory. */
+/* A sample's layers each have a cache of their own, so a long one comes from memory. */
 static const double streamed_bytes = 128 << 20, sample_products = 2e9;
 
 typedef struct {
@@ -163,6 +163,7 @@ static void run_case(bsk_context *context, int threads, const race_case *c, enum
          rounds < 3 || (rounds < ROUNDS && seconds_now() < start + 1); rounds++) {
         peer[rounds] = time_peer(r->graph, empty, threads) / r->layers;
         memcpy(theirs, output, floats * sizeof *theirs);
+        must(bsk_plan_run(plan)); /* wakes its threads */
         const double before = seconds_now();
         must(bsk_plan_run(plan));
         ours[rounds] = (seconds_now() - before) / r->layers;

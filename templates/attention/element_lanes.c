@@ -191,8 +191,7 @@ static void add_values(const tile_update *u, const value_pass *pass, bool skip_z
     ir_val vectors[MAX_ROW_VECTORS];
     const ir_val position = ir_repeat(b, u->count);
     const ir_val value = row_in_run(b, values, position);
-    if (!pass->first)
-        prefetch_row(b, &p->value, values, value);
+    prefetch_part(b, &p->value, values, value, pass->first, pass->width);
     decode_row(b, p, &p->value, value, pass->first, pass->width, vectors);
     const ir_address weights = nth(b, u->scores, position, 4);
     for (int s = 0; s < p->strips; s++) {

@@ -74,6 +74,8 @@ row_run row_argument(ir_builder *b, int argument);
 ir_val row_in_run(ir_builder *b, row_run run, ir_val position);
 /* Prefetches the row that lies ahead of the one at `address`. */
 void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val address);
+void prefetch_part(ir_builder *b, const cache_row *row, row_run run, ir_val address,
+                   int first_vector, int count);
 
 /* stage.c */
 

@@ -72,10 +72,20 @@ ir_val row_in_run(ir_builder *b, row_run run, ir_val position)
 
 /* Into the second level only: a prefetch to the first holds one of its few miss buffers until
  * memory answers, and the loads of the present tile then wait for those. */
-void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val address)
+void prefetch_part(ir_builder *b, const cache_row *row, row_run run, ir_val address,
+                   int first_vector, int count)
 {
     const ir_val ahead = ir_binary(b, IR_ADD, address, run.ahead);
-    for (int at = 0; at < row->bytes; at += CACHE_LINE)
-        ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, at));
-    ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, row->bytes - 1)); /* it may start inside a line */
+    const int first = row->bytes * first_vector / row->vectors;
+    const int end = row->bytes * (first_vector + count) / row->vectors;
+    for (int at = 0; at < end; at += CACHE_LINE)
+        if (at >= first)
+            ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, at));
+    if (end == row->bytes) /* the row may start inside a line */
+        ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, end - 1));
+}
+
+void prefetch_row(ir_builder *b, const cache_row *row, row_run run, ir_val address)
+{
+    prefetch_part(b, row, run, address, 0, row->vectors);
 }
