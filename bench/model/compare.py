@@ -105,7 +105,7 @@ def row(case: str, unit: str, figures: tuple[float, float], note: str = "") -> N
 
 
 def prompt(bench: Bench, case: str, model: Path) -> None:
-    row(case, "tokens/s", *bench.medians(lambda ours: bench.speeds(model, PROMPT, ours)))
+    row(case, "tokens/s", bench.medians(lambda ours: bench.speeds(model, PROMPT, ours))[0])
 
 
 def generation(bench: Bench, case: str, model: Path) -> None:
