@@ -10,5 +10,6 @@ if have_plugin
   plugin = shared_module(
     'ggml-bespoke', plugin_sources, host_facts, dependencies: [bespoke_dep, math],
     gnu_symbol_visibility: 'hidden',
+    link_args: '-Wl,-z,nodelete',  # ggml unloads a plug-in that declines; the library must stay
     c_args: ['-isystem', ggml_source / 'include', '-isystem', ggml_source / 'src', '-DGGML_SHARED'])
 endif

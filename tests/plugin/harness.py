@@ -19,6 +19,7 @@ def run(*command: str | Path, **variables: str | Path) -> subprocess.CompletedPr
     environment = {k: v for k, v in os.environ.items() if not k.startswith("BESPOKE_")}
     settings = {"BESPOKE_CACHE": FOLDER / "cache", "BESPOKE_BUDGET": "0", "BESPOKE_LOG": "plan"}
     settings |= {"BESPOKE_TIMING_LOCK": FOLDER / "lock", "POCL_CACHE_DIR": FOLDER / "pocl"}
+    settings["OCL_ICD_VENDORS"] = "pocl.icd"
     environment |= {name: str(value) for name, value in (settings | variables).items()}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=800)
     if done.returncode:
