@@ -1,5 +1,6 @@
 """Small generated models on the plug-in, against llama.cpp's CPU back end."""
 
+import json
 import os
 import re
 import sqlite3
@@ -136,3 +137,9 @@ class FirstRun(unittest.TestCase):
         run(os.environ["BESPOKE_COMMAND"], "tune", path, "--budget", "3", BESPOKE_CACHE=cache)
         _, log = compare(path, BESPOKE_CACHE=cache, BESPOKE_BUDGET="10")
         self.assertNotIn("tuning", log)
+
+    def test_leaves_what_had_no_budget_for_the_command(self) -> None:
+        compare(model("llama", "q8_0"), "warm-up-only")
+        command = [os.environ["BESPOKE_COMMAND"], "tune", "--pending", "--budget", "1", "--json"]
+        problems = json.loads(run(*command).stdout)["problems"]
+        self.assertIn(("q8_0", 500, 256), {(p["format"], p["rows"], p["cols"]) for p in problems})
