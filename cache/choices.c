@@ -181,11 +181,15 @@ void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool f
     own.stored_at = time(NULL);
     store_value values[COLUMN_COUNT];
     row_values(&own, values);
-    store_write(&cache->choices,
-                &(store_statement){force ? UPSERT_CHOICE
-                                         : UPSERT_CHOICE
-                                       " WHERE (?17 > 0, ?20) > (seconds > 0, effort)",
-                                   values, COLUMN_COUNT});
+    const store_statement upsert = {
+        force ? UPSERT_CHOICE : UPSERT_CHOICE " WHERE (?17 > 0, ?20) > (seconds > 0, effort)",
+        values, COLUMN_COUNT};
+    store_write(&cache->choices, &upsert);
+    /* A flipped bit can put keys out of order, which hides rows and raises no error. */
+    stored_choice found;
+    if (!cache_find_own_choice(cache, &own.key, &found) &&
+        store_replace_if_damaged(&cache->choices))
+        store_write(&cache->choices, &upsert);
 }
 
 static bool take_amount(sqlite3_stmt *row, int column, double *amount)

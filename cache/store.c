@@ -247,6 +247,23 @@ void cache_close(tuning_cache *cache)
     free(cache);
 }
 
+static bool take_damage(sqlite3_stmt *row, void *out)
+{
+    const unsigned char *verdict = sqlite3_column_text(row, 0);
+    return verdict && strcmp((const char *)verdict, "ok") != 0;
+}
+
+bool store_replace_if_damaged(store *s)
+{
+    bool damaged = false;
+    const store_statement check = {"PRAGMA integrity_check(1)"};
+    if (!s->disk ||
+        (store_execute(s->disk, &check, take_damage, NULL, &damaged) != SQLITE_CORRUPT && !damaged))
+        return false;
+    recover(s, SQLITE_CORRUPT, false);
+    return true;
+}
+
 bool store_read(store *s, const store_statement *query, store_take *take, void *out)
 {
     bool taken = false;

@@ -41,7 +41,7 @@ void random_blocks(random_source *random, const weight_format *format, int64_t c
             block[i] = (uint8_t)random_bits(random);
         for (const format_field *field = format->fields;
              field < format->fields + format->field_count; field++)
-            for (int i = 0; field_is_real(field) && i < field->count; i++)
+            for (int i = 0; field_is_real(field) && field->plain && i < field->count; i++)
                 format_set(format, field, i, ordinary_float(random, field), block);
     }
 }
