@@ -17,7 +17,7 @@ static const command_entry *const commands[] = {
     &tune_command,    //
     &bench_command,   //
     &check_command,   //
-    &cache_command, //
+    &cache_command,   //
     &advise_command,  //
     &report_command,  //
     &emit_command,    //

@@ -129,7 +129,8 @@ static void write_roofline(FILE *out, const json_t *ceilings, const json_t *prob
     fprintf(out,
             "<h2>Roofline</h2>\n<p>Each dot is a matmul kernel at one token count. The slope is "
             "the measured "
-            "read bandwidth, %.1f GB/s, and the flat roofs are the measured multiply rates. A dot far above them means that other work disturbed the timing.</p>\n",
+            "read bandwidth, %.1f GB/s, and the flat roofs are the measured multiply rates. A dot "
+            "far above them means that other work disturbed the timing.</p>\n",
             bandwidth);
     chart_begin(&c, "Roofline");
     draw_slope(&c, bandwidth, fmax(integers, floats));

@@ -229,7 +229,7 @@ const char *layout_derive(const weight_format *format, packed_layout *layout)
     layout->elements = (int)max_i64(format->elements, CHUNK);
     layout->file_bytes = layout->elements / format->elements * format->bytes;
     fold_shift(layout);
- layout->group = CHUNK;
+    layout->group = CHUNK;
     while (layout->traits.group % layout->group)
         layout->group /= 2;
     if (layout->group < 8)

@@ -31,8 +31,8 @@ typedef struct {
     expr_list real_scale, integer_scale; /* factors: the scale is the product of both */
     expr_list shift, offset;             /* terms */
     int group;                           /* elements that share all of those; 0 for all */
-    int scale_group; /* the same, but for the shift */
- bool one_real_scale;                 /* the real factors hold for a whole block */
+    int scale_group;                     /* the same, but for the shift */
+    bool one_real_scale;                 /* the real factors hold for a whole block */
     int64_t largest_integer_scale;       /* in magnitude */
     /* If the offset is one real for the block times one integer field: those two. Else NULL. */
     const expr *offset_real, *offset_integer;

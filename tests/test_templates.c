@@ -3,9 +3,17 @@
 #include "runtime/worker/check.h"
 #include "tests/support.h"
 
-enum {  DRAWS = 2000, FEATURES = KNOB_COUNT + 1, MAX_SEEN = 64 };
+enum { DRAWS = 2000, FEATURES = KNOB_COUNT + 1, MAX_SEEN = 64 };
 
-static const char *const unusual_formats[] = {"signed3", "offset8", "groups8", "groups64", "scaled_fp8", "table5", "grid4", "../../examples/nf4", "../../examples/gptq3"};
+static const char *const unusual_formats[] = {"signed3",
+                                              "offset8",
+                                              "groups8",
+                                              "groups64",
+                                              "scaled_fp8",
+                                              "table5",
+                                              "grid4",
+                                              "../../examples/nf4",
+                                              "../../examples/gptq3"};
 
 typedef struct {
     const packed_layout *layout;
@@ -80,7 +88,8 @@ static void check_kernel(const subject *s, const matmul_knobs *knobs)
 }
 
 /* One kernel, or if `thorough` enough of them to meet every feature. */
-static void check_target(const packed_layout *layout, const jit_target *target, thread_pool *pool, bool thorough)
+static void check_target(const packed_layout *layout, const jit_target *target, thread_pool *pool,
+                         bool thorough)
 {
     const int lanes = target->vector_bytes / 4;
     subject s = {layout, target, pool, allocate(1, sizeof *s.data),
@@ -95,12 +104,12 @@ static void check_target(const packed_layout *layout, const jit_target *target, 
     s.packed.bytes = memory.bytes;
     launch_pack(pool, &packer, &s.packed, s.matrix.bytes);
 
-    if (thorough) { const matmul_knobs simplest = matmul_simplest_knobs(&(matmul_problem){layout, target});
+    if (thorough) {
+        const matmul_knobs simplest = matmul_simplest_knobs(&(matmul_problem){layout, target});
         check_kernel(&s, &simplest);
         s.seen[s.seen_count++] = simplest;
     }
-    for (matmul_knobs knobs;
-         (thorough || !s.seen_count) && next_knobs(&s, &knobs);) {
+    for (matmul_knobs knobs; (thorough || !s.seen_count) && next_knobs(&s, &knobs);) {
         EXPECT(s.seen_count < MAX_SEEN, "the knobs have too many values to cover");
         check_kernel(&s, &knobs);
         s.seen[s.seen_count++] = knobs;
@@ -126,7 +135,8 @@ static void check_format(void **state)
     const int chosen = random_between(0, targets - 1);
     for (int i = 0; i < targets; i++)
         if (full_run() || i == chosen)
-            check_target(&layout, runnable_target(i), pool, full_run() && (i == chosen || i == targets - 1));
+            check_target(&layout, runnable_target(i), pool,
+                         full_run() && (i == chosen || i == targets - 1));
     pool_destroy(pool);
 }
 

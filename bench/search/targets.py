@@ -107,9 +107,12 @@ def budget(machine: Machine) -> None:
 def batch(machine: Machine) -> None:
     shape, worst, lowest = only(PROBLEM)[:4], (0.0, 0), float("inf")
     machine.bespoke("tune", "--budget", "6", *shape)
-    for tokens in (*range(1, 17), 24, 32, 47, 48, 64):
+    samples: dict[int, list[float]] = {count: [] for count in (*range(1, 17), 24, 32, 47, 48, 64)}
+    for tokens in 3 * list(samples):  # turn about, because the machine's speed drifts
         report = machine.bespoke("bench", *shape, "--tokens", str(tokens))[1]
-        each = report["problems"][0]["seconds"] / tokens
+        samples[tokens].append(report["problems"][0]["seconds"] / tokens)
+    for tokens, times in samples.items():
+        each = min(times)
         print(f"{tokens}: {1e6 * each:.1f} us", end="  ")
         worst, lowest = max(worst, (each / lowest, tokens)), min(lowest, each)
     print(f"\ntime a token over the best of smaller batches: at most {worst[0]:.2f}, at {worst[1]}")
