@@ -187,9 +187,10 @@ void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool f
     store_write(&cache->choices, &upsert);
     /* A flipped bit can put keys out of order, which hides rows and raises no error. */
     stored_choice found;
-    if (!cache_find_own_choice(cache, &own.key, &found) &&
-        store_replace_if_damaged(&cache->choices))
-        store_write(&cache->choices, &upsert);
+    if (cache_find_own_choice(cache, &own.key, &found))
+        return;
+    store_replace_if_damaged(&cache->choices); /* unless that search already has */
+    store_write(&cache->choices, &upsert);
 }
 
 static bool take_amount(sqlite3_stmt *row, int column, double *amount)

@@ -253,15 +253,13 @@ static bool take_damage(sqlite3_stmt *row, void *out)
     return verdict && strcmp((const char *)verdict, "ok") != 0;
 }
 
-bool store_replace_if_damaged(store *s)
+void store_replace_if_damaged(store *s)
 {
+    static const store_statement check = {.sql = "PRAGMA integrity_check(1)"};
     bool damaged = false;
-    const store_statement check = {"PRAGMA integrity_check(1)"};
-    if (!s->disk ||
-        (store_execute(s->disk, &check, take_damage, NULL, &damaged) != SQLITE_CORRUPT && !damaged))
-        return false;
-    recover(s, SQLITE_CORRUPT, false);
-    return true;
+    if (s->disk &&
+        (store_execute(s->disk, &check, take_damage, NULL, &damaged) == SQLITE_CORRUPT || damaged))
+        recover(s, SQLITE_CORRUPT, false);
 }
 
 bool store_read(store *s, const store_statement *query, store_take *take, void *out)

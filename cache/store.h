@@ -83,4 +83,4 @@ bool store_read(store *s, const store_statement *query, store_take *take, void *
 int store_change(store *s, int (*change)(sqlite3 *db, const void *work), const void *work);
 void store_write(store *s, const store_statement *change);
 /* Reads the whole file, so it is for when there is a reason to suspect it. */
-bool store_replace_if_damaged(store *s);
+void store_replace_if_damaged(store *s);
