@@ -199,19 +199,21 @@ static void lay_out_chunks(packed_layout *l)
     place(steps, widths, STEPS, bytes, code->bits);
 }
 
-/* Adding it to bytes as they are decoded is cheaper than an offset for each of its groups. */
+/* A level of a point of 8 leaves two bits of its lookup free. A shift that fits there needs no
+ * offset. */
 static void fold_shift(packed_layout *l)
 {
     format_traits *t = &l->traits;
-    if (t->kind != VALUE_GRID || t->shift.count != 1 || t->shift.negated[0] ||
+    if (t->point_size != 8 || t->shift.count != 1 || t->shift.negated[0] ||
         t->shift.parts[0]->op != EXPR_FIELD || t->shift.parts[0]->real || t->group % STEP)
         return;
     int64_t low, high;
     format_range(t->format, t->shift.parts[0], &low, &high);
-    if (t->low + low < INT8_MIN || t->high + high > INT8_MAX)
+    if (t->format->fields[t->shift.parts[0]->which].bits > 2 || t->low + low < INT8_MIN ||
+        t->high + high > INT8_MAX)
         return;
     l->shift = &t->format->fields[t->shift.parts[0]->which];
-    l->lowest_shift = (int)low;
+
     t->low += (int)low;
     t->high += (int)high;
     t->shift.count = 0;

@@ -43,7 +43,7 @@ typedef struct {
     int signs_at;
     /* A small shift of a grid is added to the values, and `traits` then has none. Else NULL. */
     const format_field *shift;
-    int lowest_shift;
+
     int levels[MAX_LEVELS], level_count;           /* the numbers that a grid is made of */
     int16_t digits_at[FORMAT_MAX_ELEMENTS / STEP]; /* each step's word */
     int group;                                     /* elements of a chunk that share a scale */

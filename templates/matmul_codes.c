@@ -140,19 +140,14 @@ void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk)
     }
 }
 
-static ir_val add_shift(const weight_slice *s, ir_val block, int element, ir_val values)
+/* The bits of the shift, above the level in each byte of an index. */
+static ir_val shift_index(const weight_slice *s, ir_val block, int element)
 {
-    ir_builder *b = s->b;
     const packed_layout *layout = s->plan->layout;
     const placement *place =
         layout_value(layout, (int)(layout->shift - layout->traits.format->fields), element);
-    const ir_val shift =
-        field_numbers(b, layout->shift, join_pieces(b, s->plan, block, 0, place, 1));
-    ir_val excess = ir_immediate(b, IR_SUB, shift, layout->lowest_shift);
-    for (int bits = 8; bits < 32; bits *= 2)
-        excess = ir_binary(b, IR_OR, shift_bits(b, excess, bits), excess);
-    const ir_val bytes = ir_as(b, IR_U8, values);
-    return ir_as(b, IR_U32, ir_binary(b, IR_ADD, bytes, ir_as(b, IR_U8, excess)));
+    const ir_val bits = join_pieces(s->b, s->plan, block, 0, place, 1);
+    return ir_immediate(s->b, IR_MUL, bits, 4 * (int64_t)EACH_BYTE);
 }
 
 static ir_val grid_step(const weight_slice *s, const weight_cursor *at, int panel, int step)
@@ -169,13 +164,18 @@ static ir_val grid_step(const weight_slice *s, const weight_cursor *at, int pane
         index = ir_binary(b, IR_OR, ir_immediate(b, IR_AND, signs, (int64_t)SIGN_LEVEL * EACH_BYTE),
                           index);
     }
+    if (layout->shift)
+        index = ir_binary(
+            b, IR_OR, shift_index(s, at->packed[panel], at->chunk * CHUNK + step * STEP), index);
     int forms[MAX_LEVELS];
-    for (int i = 0; i < MAX_LEVELS; i++)
-        forms[i] = (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] +
-                   layout->lowest_shift - s->plan->codes.bias;
-    const ir_val values = look_up_bytes(b, forms, index);
-    return layout->shift ? add_shift(s, at->packed[panel], at->chunk * CHUNK + step * STEP, values)
-                         : values;
+    for (int i = 0; i < MAX_LEVELS; i++) {
+        forms[i] =
+            (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] - s->plan->codes.bias;
+        if (layout->shift)
+            forms[i] +=
+                (int)field_number(layout->shift, (uint32_t)(i / 4 % (1 << layout->shift->bits)));
+    }
+    return look_up_bytes(b, forms, index);
 }
 
 /* In 16-bit lanes, the even bytes and the odd ones. */

@@ -49,8 +49,10 @@ static ir_val prefetch_lead(const nest *n, ir_val tile, ir_val slice_offset)
     const matmul_plan *p = n->plan;
     const int64_t slice_bytes = (int64_t)p->slice_blocks * p->layout->bytes * p->lanes;
     const ir_val tile_bytes = ir_immediate(b, IR_MUL, n->panel_bytes, p->panels);
-    /* A slice that is unpacked or read again must be whole before its turn. */
-    const ir_val one_pass = ir_index(b, p->unpacked ? 0 : p->knobs.value[KNOB_TOKENS]);
+    /* A slice that is unpacked or read again must be whole before its turn. Larger counts of tokens
+     * are tuned that way, so they keep to it even where one tile takes them all. */
+    const ir_val one_pass = ir_index(
+        b, p->unpacked ? 0 : min_i64(p->knobs.value[KNOB_TOKENS], token_buckets[1].typical));
     const ir_val whole_slice =
         ir_choose(b, one_pass, n->tokens, ir_index(b, slice_bytes), ir_index(b, 0));
     const ir_val distance = ir_binary(b, IR_ADD, ir_arg(b, IR_I64, MULTIPLY_PREFETCH), whole_slice);
