@@ -8,11 +8,11 @@ static const ir_node *source_of(const ir_builder *module, ir_val value)
     return node->op == IR_BITCAST ? source_of(module, node->arg[0]) : node;
 }
 
-/* The scalar, if `value` is one that is not constant in each of its 32-bit lanes. */
-static ir_val repeated_scalar(const ir_builder *module, ir_val value)
+/* The scalar, if `value` is one that is not constant in each of its lanes of `bytes`. */
+static ir_val repeated_scalar(const ir_builder *module, ir_val value, int bytes)
 {
     const ir_node *node = source_of(module, value);
-    if (node->op != IR_VECTOR || ir_size(ir_scalar(node->type.kind)) != 4)
+    if (node->op != IR_VECTOR || ir_size(ir_scalar(node->type.kind)) != bytes)
         return (ir_val){0};
     const ir_val *lanes = &module->lists[node->imm];
     for (int i = 1; i < node->type.lanes; i++)
@@ -27,11 +27,11 @@ static bool starts_with_sum(const assembly_form *form)
 }
 
 /* A scalar that is a lane of a vector stays there. Any other is lane 0 of its own register. */
-static bool take_element(const ir_builder *module, assembly_form *form)
+static bool take_element(const ir_builder *module, int bytes, assembly_form *form)
 {
     ir_val *factors = form->inputs + starts_with_sum(form);
     for (int i = 1; i >= 0; i--) {
-        const ir_val scalar = repeated_scalar(module, factors[i]);
+        const ir_val scalar = repeated_scalar(module, factors[i], bytes);
         if (!scalar.id)
             continue;
         const ir_node *source = &module->nodes[scalar.id];
@@ -89,7 +89,7 @@ assembly_form choose_form(const ir_builder *module, const int *uses, const ir_no
         (form.folded = lone_broadcast(module, uses, node, node->arg[form.count]))) {
         text = spelled->from_memory;
         form.constraints[form.count - 1] = "m";
-    } else if (spelled->by_element && take_element(module, &form)) {
+    } else if (spelled->by_element && take_element(module, spelled->short_element ? 2 : 4, &form)) {
         text = spelled->by_element;
     }
     const bool zeroed = module->target->zeroing && drop_zero_sum(module, &form);

@@ -2,7 +2,7 @@
 
 ir_val ir_broadcast(ir_builder *b, ir_val scalar)
 {
-    const int count = ir_vector(b, IR_I32).lanes;
+    const int count = ir_vector(b, ir_type_of(b, scalar).kind).lanes;
     ir_val lanes[IR_MAX_LANES];
     for (int i = 0; i < count; i++)
         lanes[i] = scalar;

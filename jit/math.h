@@ -3,7 +3,7 @@
 
 #include "jit/primitives.h"
 
-/* A 32-bit scalar in every lane. From memory, PRIM_BROADCAST is cheaper. */
+/* A scalar in every lane. For 32 bits from memory, PRIM_BROADCAST is cheaper. */
 ir_val ir_broadcast(ir_builder *b, ir_val scalar);
 /* A constant int32 vector. */
 ir_val ir_lanes(ir_builder *b, const int32_t *values);

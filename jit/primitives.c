@@ -294,6 +294,28 @@ static ir_val dot2_bf16(ir_builder *b, ir_address at, const ir_val *input)
     return sum;
 }
 
+static ir_val fma_f16(ir_builder *b, const ir_val *input, int high)
+{
+    const int bytes = b->target->vector_bytes;
+    ir_val factors[2];
+    for (int i = 0; i < 2; i++) {
+        const ir_address copy = ir_at(ir_stack(b, bytes), 0);
+        ir_store(b, copy, input[1 + i]);
+        factors[i] = ir_read(b, PRIM_LOAD_F16, ir_past(copy, high * bytes / 2));
+    }
+    return ir_fma(b, factors[0], factors[1], input[0]);
+}
+
+static ir_val fma_f16_low(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return fma_f16(b, input, 0);
+}
+
+static ir_val fma_f16_high(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return fma_f16(b, input, 1);
+}
+
 /* The even bytes, then the odd ones, as 16-bit lanes. */
 static ir_val dot4_of(ir_builder *b, ir_kind left, const ir_val *input)
 {
@@ -414,6 +436,10 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_DOT2_ADD] = {"dot2_add", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I16, IR_I16}, dot2_add},
     [PRIM_DOT2_BF16] =
         {"dot2_bf16", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_U32, IR_U32}, dot2_bf16},
+    [PRIM_FMA_F16_LOW] =
+        {"fma_f16_low", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_U16, IR_U16}, fma_f16_low},
+    [PRIM_FMA_F16_HIGH] =
+        {"fma_f16_high", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_U16, IR_U16}, fma_f16_high},
     [PRIM_DOT4] = {"dot4", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_U8, IR_I8}, dot4},
     [PRIM_DOT4_I8] = {"dot4_i8", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot4_i8},
     [PRIM_DOT8_2X2] = {"dot8_2x2", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot8_2x2},

@@ -21,7 +21,6 @@ const jit_target target_portable = {
 };
 
 const jit_target *const target_list[] = {&target_amx,
-
                                          &target_avx512_bf16,
                                          &target_avx512_vnni,
                                          &target_avx512,
@@ -29,6 +28,7 @@ const jit_target *const target_list[] = {&target_amx,
                                          &target_avx2,
                                          &target_neon_bf16,
                                          &target_neon_i8mm,
+                                         &target_neon_fp16,
                                          &target_neon_dotprod,
                                          &target_neon,
                                          &target_portable,

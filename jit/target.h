@@ -36,6 +36,8 @@ typedef enum {
     PRIM_DOT2_I16,     /* int16 times int16, neighbours added as int32 */
     PRIM_DOT2_ADD,     /* x + that of y and z */
     PRIM_DOT2_BF16,    /* x + each lane's two bfloat16 y times z; subnormals may be flushed */
+    PRIM_FMA_F16_LOW,  /* x + the low half of y's float16s times that of z's, in float32 */
+    PRIM_FMA_F16_HIGH, /* the same with the high halves */
     PRIM_DOT4,         /* x + each lane's four uint8 y times int8 z, wrapping */
     PRIM_DOT4_I8,      /* the same with int8 y; z is never -128 */
     /* In each 16 bytes, y and z are two runs of 8 int8. x + their dot products, in the order y0 z0,
@@ -69,6 +71,7 @@ typedef struct {
      * register that holds the scalar, and one more operand is its lane. The factors are the inputs
      * that are not tied to the result. */
     const char *by_element;
+    bool short_element; /* that scalar has 16 bits, not 32 */
     /* When the last input is a PRIM_BROADCAST with no other use: its memory is passed instead. */
     const char *from_memory;
 } spelling;
@@ -93,7 +96,8 @@ typedef struct jit_target {
 extern const jit_target target_portable;
 extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
     target_avx512_bf16, target_amx;
-extern const jit_target target_neon, target_neon_dotprod, target_neon_i8mm, target_neon_bf16;
+extern const jit_target target_neon, target_neon_dotprod, target_neon_fp16, target_neon_i8mm,
+    target_neon_bf16;
 
 /* For each architecture from the best to the plainest, then the portable one, then NULL. */
 extern const jit_target *const target_list[];

@@ -63,20 +63,36 @@ const jit_target target_neon_dotprod = {
                                     .by_element = "sdot %0.4s, %2.16b, %3.4b[%c4]"}},
 };
 
+/* An element must be in one of the first 16 registers. */
+#define WIDENING(op)                                                                               \
+    {                                                                                              \
+        op " %0.4s, %2.4h, %3.4h", {"0", "w", "x"}, .by_element = op " %0.4s, %2.4h, %3.h[%c4]",   \
+                                                    .short_element = true                          \
+    }
+
+const jit_target target_neon_fp16 = {
+    .name = "neon-fp16",
+    .features = "simd dotprod fp16fml",
+    NEON_VECTORS,
+    OPTIONS("-march=armv8.2-a+dotprod+fp16fml", "-mtune=neoverse-n1"),
+    .base = &target_neon_dotprod,
+    .spellings = {[PRIM_FMA_F16_LOW] = WIDENING("fmlal"), [PRIM_FMA_F16_HIGH] = WIDENING("fmlal2")},
+};
+
 const jit_target target_neon_i8mm = {
     .name = "neon-i8mm",
-    .features = "simd dotprod i8mm",
+    .features = "simd dotprod fp16fml i8mm",
     NEON_VECTORS,
-    OPTIONS("-march=armv8.2-a+dotprod+i8mm", "-mtune=neoverse-v1"),
-    .base = &target_neon_dotprod,
+    OPTIONS("-march=armv8.2-a+dotprod+fp16fml+i8mm", "-mtune=neoverse-v1"),
+    .base = &target_neon_fp16,
     .spellings = {[PRIM_DOT8_2X2] = {"smmla %0.4s, %2.16b, %3.16b", {"0", "w", "w"}}},
 };
 
 const jit_target target_neon_bf16 = {
     .name = "neon-bf16",
-    .features = "simd dotprod i8mm bf16",
+    .features = "simd dotprod fp16fml i8mm bf16",
     NEON_VECTORS,
-    OPTIONS("-march=armv8.2-a+dotprod+i8mm+bf16", "-mtune=neoverse-v1"),
+    OPTIONS("-march=armv8.2-a+dotprod+fp16fml+i8mm+bf16", "-mtune=neoverse-v1"),
     .base = &target_neon_i8mm,
     .spellings = {[PRIM_DOT2_BF16] = {"bfdot %0.4s, %2.8h, %3.8h",
                                       {"0", "w", "w"},

@@ -53,6 +53,7 @@ typedef struct {
     bool integer;        /* activations */
     int columns;         /* in a lane of weights, as they are multiplied */
     bool block_scaled;   /* activations have one scale for a block */
+    bool slice_scaled;   /* they are float16s, and one scale follows those of a slice */
     bool wide;           /* products add up in 32 bits, and not first in 16 */
     bool integer_scales; /* multiply integer sums, which then span a block */
 

@@ -7,8 +7,8 @@ enum { END = KNOB_END };
 
 static const knob_row knob_rows[KNOB_COUNT] = {
     [KNOB_ACTIVATIONS] = {"activations",
-                          {"float32", "bf16", "int8", "int8-block"},
-                          {{0, 1, 2, 3, END}}},
+                          {"float32", "bf16", "f16", "int8", "int8-block"},
+                          {{0, 1, 2, 3, 4, END}}},
     [KNOB_UNPACK] = {"unpack", {"unrolled", "loop", "slice"}, {{0, 1, 2, END}}},
     [KNOB_PANELS] = {"panels", {0}, {{1, 2, 3, 4, END}}},
     [KNOB_TOKENS] = {"tokens",
@@ -71,6 +71,9 @@ static bool suits_activations(const matmul_problem *problem, int value)
     if (value == ACTIVATIONS_BF16)
         return t->bare && t->code->kind == FIELD_BF16 &&
                target_spelling(problem->target, PRIM_DOT2_BF16);
+    if (value == ACTIVATIONS_F16)
+        return t->bare && t->code->kind == FIELD_F16 &&
+               target_spelling(problem->target, PRIM_FMA_F16_LOW);
     /* Coarser blocks than the model's cannot meet the error limit. */
     return t->integral &&
            (value == ACTIVATIONS_INT8 ||
@@ -123,7 +126,9 @@ static bool unpacking_fits(const matmul_problem *problem, const int *v)
     if (v[KNOB_UNPACK] == UNPACK_UNROLLED)
         return v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8 &&
                v[KNOB_PANELS] * v[KNOB_TOKENS] <= most_unrolled;
-    return v[KNOB_UNPACK] == UNPACK_IN_LOOP || v[KNOB_ACTIVATIONS] != ACTIVATIONS_BF16;
+    /* 16-bit floats are multiplied as they are stored. */
+    return v[KNOB_UNPACK] == UNPACK_IN_LOOP ||
+           (v[KNOB_ACTIVATIONS] != ACTIVATIONS_BF16 && v[KNOB_ACTIVATIONS] != ACTIVATIONS_F16);
 }
 
 static bool matrix_fits(const matmul_problem *problem, const int *v)

@@ -25,6 +25,7 @@ typedef enum {
 enum {
     ACTIVATIONS_FLOAT,
     ACTIVATIONS_BF16,
+    ACTIVATIONS_F16,        /* a power of two scales each slice */
     ACTIVATIONS_INT8,       /* a scale for each chunk */
     ACTIVATIONS_INT8_BLOCK, /* a scale for each block of the format */
 };

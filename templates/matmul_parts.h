@@ -79,7 +79,8 @@ weight_cursor advance_cursor(const weight_slice *s, const weight_cursor *from, i
 
 ir_address header_slot(const weight_slice *s, const weight_cursor *at, header_part part, int group,
                        int panel);
-
+ir_val load_header(const weight_slice *s, const weight_cursor *at, header_part part, int group,
+                   int panel);
 ir_address unpacked_slot(const weight_slice *s, const weight_cursor *at, int panel, int index);
 
 void unpack_slice(const weight_slice *s);

@@ -77,7 +77,6 @@ static void plan_integers(matmul_plan *p, const jit_target *target)
 
 static void plan_activations(matmul_plan *p)
 {
-
     p->scale_at = CHUNK;
     p->starts_at = p->scale_at + 4;
     p->sums_at = p->starts_at + (p->codes.centre ? 4 * STEPS * p->weave / p->codes.run : 0);
@@ -86,9 +85,11 @@ static void plan_activations(matmul_plan *p)
     p->pairs = p->paired_offsets ? p->chunks * p->groups / 2 : 0;
     p->pairs_at = p->chunks * p->chunk_bytes;
     p->block_bytes = p->pairs_at + 4 * p->pairs;
+    const int records = p->slice_blocks * p->block_bytes;
+    if (p->slice_scaled)
+        p->scale_at = records;
     /* An odd count of lines spreads a tile's tokens over the cache's sets. */
-    p->token_bytes =
-        (int)(ceil_div((int64_t)p->slice_blocks * p->block_bytes, CACHE_LINE) | 1) * CACHE_LINE;
+    p->token_bytes = (int)(ceil_div(records + 4 * p->slice_scaled, CACHE_LINE) | 1) * CACHE_LINE;
 }
 
 matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *target,
@@ -107,6 +108,7 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .slice_blocks = v[KNOB_DEPTH] / layout->elements,
         .integer = v[KNOB_ACTIVATIONS] >= ACTIVATIONS_INT8,
         .block_scaled = v[KNOB_ACTIVATIONS] == ACTIVATIONS_INT8_BLOCK,
+        .slice_scaled = v[KNOB_ACTIVATIONS] == ACTIVATIONS_F16,
         .unpacked = v[KNOB_UNPACK] == UNPACK_TO_SLICE,
         .unrolled = v[KNOB_UNPACK] == UNPACK_UNROLLED,
 
@@ -114,7 +116,7 @@ matmul_plan matmul_make_plan(const packed_layout *layout, const jit_target *targ
         .weave = 1,
         .codes.bias = t->low,
     };
-    p.columns = p.integer ? STEP : v[KNOB_ACTIVATIONS] == ACTIVATIONS_BF16 ? 2 : 1;
+    p.columns = p.integer ? STEP : v[KNOB_ACTIVATIONS] == ACTIVATIONS_FLOAT ? 1 : 2;
     if (p.integer)
         plan_integers(&p, target);
     p.has_offset = (t->offset.count && !p.paired_offsets) || t->shift.count || p.codes.residue;
@@ -136,7 +138,7 @@ bool matmul_same_prepared(const matmul_plan *x, const matmul_plan *y)
 #define SAME(member) (x->member == y->member)
 
     return SAME(layout->elements) && SAME(slice_blocks) && SAME(columns) && SAME(block_scaled) &&
-           SAME(weave) && SAME(groups) && SAME(codes.centre) &&
+           SAME(slice_scaled) && SAME(weave) && SAME(groups) && SAME(codes.centre) &&
            (!x->codes.centre || SAME(codes.run)) && SAME(chunk_bytes) && SAME(block_bytes);
 #undef SAME
 }

@@ -8,7 +8,7 @@ typedef struct {
     ir_builder *b;
     const matmul_plan *plan;
     int vectors; /* in a chunk */
-    ir_val scale, inverse;
+    ir_val cols, scale, inverse;
 } preparer;
 
 static void store_first(ir_builder *b, ir_val record, int offset, ir_val vector)
@@ -17,22 +17,35 @@ static void store_first(ir_builder *b, ir_val record, int offset, ir_val vector)
 }
 
 /* Magnitudes compare as integers, which ranks a NaN highest: it then spoils this token's scale. */
-static void choose_scale(preparer *q, ir_val values, int chunks)
+static void find_largest(const preparer *q, ir_val chunk, ir_val largest)
 {
     ir_builder *b = q->b;
-    const ir_val largest = ir_var(b, ir_splat(b, IR_I32, 0));
-    const ir_val chunk =
-        ir_element(b, values, ir_repeat(b, ir_index(b, chunks)), ir_index(b, 4 * (int64_t)CHUNK));
     for (int i = 0; i < q->vectors; i++) {
         const ir_val bits = ir_load(b, ir_vector(b, IR_I32), vector_at(b, chunk, i));
         const ir_val magnitude = ir_immediate(b, IR_AND, bits, INT32_MAX);
         ir_set(b, largest, ir_apply2(b, PRIM_MAX, magnitude, ir_get(b, largest)));
     }
-    ir_end(b);
-    const ir_val top = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest));
+}
+
+/* Makes the float `top` into `code`. */
+static void set_scale(preparer *q, ir_val top, float code)
+{
+    ir_builder *b = q->b;
     const ir_val divisor = ir_as(b, IR_F32, ir_apply2(b, PRIM_MAX, top, ir_floats(b, 0x1p-120f)));
-    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, 127), divisor);
-    q->scale = ir_binary(b, IR_MUL, ir_as(b, IR_F32, top), ir_floats(b, 1.0f / 127));
+    q->inverse = ir_binary(b, IR_DIV, ir_floats(b, code), divisor);
+    q->scale = ir_binary(b, IR_MUL, ir_as(b, IR_F32, top), ir_floats(b, 1 / code));
+}
+
+static void choose_scale(preparer *q, ir_val values, int chunks)
+{
+    ir_builder *b = q->b;
+    const ir_val largest = ir_var(b, ir_splat(b, IR_I32, 0));
+    find_largest(
+        q,
+        ir_element(b, values, ir_repeat(b, ir_index(b, chunks)), ir_index(b, 4 * (int64_t)CHUNK)),
+        largest);
+    ir_end(b);
+    set_scale(q, ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest)), 127);
 }
 
 /* The codes of elements first to first + count, added lane by lane. */
@@ -100,10 +113,13 @@ static void copy_chunk(const preparer *q, ir_val values, ir_val record)
     ir_builder *b = q->b;
     for (int i = 0; i < q->vectors; i++) {
         const ir_val value = ir_load(b, ir_vector(b, IR_F32), vector_at(b, values, i));
+        const ir_address narrow = ir_at(record, 2 * (int64_t)i * q->plan->lanes);
         if (q->plan->columns == 1)
             ir_store(b, vector_at(b, record, i), value);
+        else if (q->plan->slice_scaled)
+            ir_write(b, PRIM_STORE_F16, narrow, ir_binary(b, IR_MUL, value, q->inverse));
         else
-            ir_write(b, PRIM_STORE_I16, ir_at(record, 2 * (int64_t)i * q->plan->lanes),
+            ir_write(b, PRIM_STORE_I16, narrow,
                      ir_immediate(b, IR_SHR, ir_as(b, IR_I32, ir_round_bf16(b, value)), 16));
     }
 }
@@ -151,13 +167,15 @@ static void prepare_block(preparer *q, ir_val values, ir_val records)
 }
 
 /* A row of a format with short blocks can end inside a chunk, which is then filled with zeros. */
-static ir_val whole_block(const preparer *q, ir_val values, ir_val remaining)
+static ir_val whole_block(const preparer *q, ir_val row, ir_val column)
 {
     ir_builder *b = q->b;
+    const ir_val values = ir_element(b, row, column, ir_index(b, 4));
     if (q->plan->layout->traits.format->elements >= CHUNK)
         return values;
     const ir_val source = ir_var(b, values);
     const ir_val padded = ir_stack(b, 4 * (int64_t)CHUNK);
+    const ir_val remaining = ir_binary(b, IR_SUB, q->cols, column);
     ir_if_less(b, remaining, ir_index(b, CHUNK));
     for (int i = 0; i < q->vectors; i++)
         ir_store(b, vector_at(b, padded, i), ir_floats(b, 0));
@@ -167,6 +185,18 @@ static ir_val whole_block(const preparer *q, ir_val values, ir_val remaining)
     return ir_get(b, source);
 }
 
+/* A power of two, so that values round as they would unscaled, but none overflows. */
+static void scale_slice(preparer *q, ir_val row, ir_val first, ir_val end, ir_val records)
+{
+    ir_builder *b = q->b;
+    const ir_val largest = ir_var(b, ir_splat(b, IR_I32, (127 - 112) << 23));
+    find_largest(q, whole_block(q, row, ir_for(b, first, end, CHUNK)), largest);
+    ir_end(b);
+    const ir_val top = ir_apply1(b, PRIM_MAX_LANES, ir_get(b, largest));
+    set_scale(q, ir_immediate(b, IR_AND, top, 0x7f800000), 0x1p14f);
+    store_first(b, records, q->plan->scale_at, q->scale);
+}
+
 void build_prepare(ir_builder *b, const matmul_plan *plan)
 {
     preparer q = {.b = b, .plan = plan, .vectors = CHUNK / plan->lanes};
@@ -174,19 +204,20 @@ void build_prepare(ir_builder *b, const matmul_plan *plan)
     ir_function(b, "prepare");
     const ir_val input = ir_arg(b, IR_PTR, PREPARE_INPUT),
                  stride = ir_arg(b, IR_I64, PREPARE_INPUT_STRIDE);
-    const ir_val cols = ir_arg(b, IR_I64, PREPARE_COLS), output = ir_arg(b, IR_PTR, PREPARE_OUTPUT);
+    const ir_val output = ir_arg(b, IR_PTR, PREPARE_OUTPUT);
+    q.cols = ir_arg(b, IR_I64, PREPARE_COLS);
 
     const ir_val token = ir_repeat(b, ir_arg(b, IR_I64, PREPARE_TOKENS));
     const ir_val row = ir_element(b, input, token, stride);
     const ir_val slice_records =
         ir_var(b, ir_element(b, output, token, ir_index(b, plan->token_bytes)));
 
-    const ir_val first = ir_for(b, ir_index(b, 0), cols, slice);
+    const ir_val first = ir_for(b, ir_index(b, 0), q.cols, slice);
     const ir_val records = ir_var(b, ir_get(b, slice_records));
-    const ir_val column =
-        ir_for(b, first, ir_min(b, ir_immediate(b, IR_ADD, first, slice), cols), block);
-    const ir_val values = ir_element(b, row, column, ir_index(b, 4));
-    const ir_val whole = whole_block(&q, values, ir_binary(b, IR_SUB, cols, column));
+    const ir_val end = ir_min(b, ir_immediate(b, IR_ADD, first, slice), q.cols);
+    if (plan->slice_scaled)
+        scale_slice(&q, row, first, end, ir_get(b, records));
+    const ir_val whole = whole_block(&q, row, ir_for(b, first, end, block));
     prepare_block(&q, whole, ir_get(b, records));
     ir_advance(b, records, ir_index(b, plan->block_bytes));
     ir_end(b);

@@ -26,24 +26,19 @@ static ir_val broadcast(const tile *t, int token, int offset)
                    ir_at(t->activations, (int64_t)token * t->plan->token_bytes + offset));
 }
 
-/* A token's step in every lane. Steps are asked for in order, from `first`. */
-static ir_val step_factor(tile *t, int token, int step, int first)
+/* A token's `index`th number of that kind in every lane. They are asked for in order, from `first`.
+ */
+static ir_val factor(tile *t, ir_kind kind, int token, int index, int first)
 {
     ir_builder *b = t->b;
-    const int lanes = t->plan->lanes;
-    if (!target_takes_elements(b->target))
-        return broadcast(t, token, 4 * step);
-    if (step == first || step % lanes == 0)
-        t->factors[token] = ir_load(b, ir_vector(b, IR_I32),
-                                    ir_past(vector_at(b, t->activations, step / lanes),
+    const ir_type type = ir_vector(b, kind);
+    if (kind == IR_I32 && !target_takes_elements(b->target))
+        return broadcast(t, token, 4 * index);
+    if (index == first || index % type.lanes == 0)
+        t->factors[token] = ir_load(b, type,
+                                    ir_past(vector_at(b, t->activations, index / type.lanes),
                                             (int64_t)token * t->plan->token_bytes));
-    return ir_broadcast(b, ir_lane(b, t->factors[token], step % lanes));
-}
-
-static ir_val load_header(const tile *t, const weight_cursor *at, header_part part, int group,
-                          int panel)
-{
-    return ir_load(t->b, ir_vector(t->b, IR_F32), header_slot(t->slice, at, part, group, panel));
+    return ir_broadcast(b, ir_lane(b, t->factors[token], index % type.lanes));
 }
 
 static void add_product(tile *t, int cell, ir_val x, ir_val y)
@@ -92,8 +87,9 @@ static void accumulate_group(const tile *t, int group, ir_val *wide)
         ir_val sums[MAX_CELLS] = {0};
         sum_run(t, step, sums);
         for (int r = 0; r < p->panels; r++) {
-            const ir_val scale = p->integer_scales ? load_header(t, &t->at, SLOT_SCALE, group, r)
-                                                   : ir_splat(b, IR_I16, 1);
+            const ir_val scale = p->integer_scales
+                                     ? load_header(t->slice, &t->at, SLOT_SCALE, group, r)
+                                     : ir_splat(b, IR_I16, 1);
             for (int cell = r; cell < t->cells; cell += p->panels) {
                 const ir_val widened = ir_apply2(b, PRIM_DOT2_I16, sums[cell], scale);
                 if (p->integer_scales)
@@ -119,7 +115,7 @@ static void sum_wide_group(tile *t, int group, ir_val *sums)
             ir_val start = ir_splat(b, IR_I32, 0);
             if (step == first && p->codes.centre)
                 start = broadcast(t, token, p->starts_at + 4 * group);
-            const ir_val values = step_factor(t, token, step, first);
+            const ir_val values = factor(t, IR_I32, token, step, first);
             for (int r = 0; r < p->panels; r++, cell++)
                 sums[cell] = ir_accumulate(b, p->codes.product, step == first ? start : sums[cell],
                                            weights[r], values);
@@ -161,7 +157,7 @@ static void apply_scales(tile *t, const weight_cursor *at, header_part part, int
     ir_builder *b = t->b;
     ir_val row_scales[MAX_PANELS];
     for (int r = 0; r < t->plan->panels; r++)
-        row_scales[r] = load_header(t, at, part, group, r);
+        row_scales[r] = load_header(t->slice, at, part, group, r);
     for (int token = 0, cell = 0; token < t->tokens; token++) {
         const ir_val own = scales_tokens_last(t->plan) ? (ir_val){0} : token_scale(t, token);
         for (int r = 0; r < t->plan->panels; r++, cell++) {
@@ -183,7 +179,7 @@ static void apply_offsets(tile *t, int group)
         const ir_val sum = broadcast(
             t, token, group / p->groups * p->chunk_bytes + p->sums_at + 4 * (group % p->groups));
         for (int r = 0; r < t->plan->panels; r++, cell++)
-            add_product(t, cell, sum, load_header(t, &t->at, SLOT_OFFSET, group, r));
+            add_product(t, cell, sum, load_header(t->slice, &t->at, SLOT_OFFSET, group, r));
     }
 }
 
@@ -194,7 +190,7 @@ static void apply_paired_offsets(tile *t, const weight_cursor *block)
         for (int token = 0, cell = 0; token < t->tokens; token++) {
             const ir_val sums = broadcast(t, token, t->plan->pairs_at + 4 * pair);
             for (int r = 0; r < t->plan->panels; r++, cell++) {
-                const ir_val offsets = load_header(t, block, SLOT_OFFSET_PAIR, pair, r);
+                const ir_val offsets = load_header(t->slice, block, SLOT_OFFSET_PAIR, pair, r);
                 wide[cell] = pair ? ir_accumulate(t->b, PRIM_DOT2_ADD, wide[cell], offsets, sums)
                                   : ir_apply2(t->b, PRIM_DOT2_I16, sums, offsets);
             }
@@ -223,7 +219,8 @@ static void enter_run(tile *t, const weight_cursor *block, ir_val activations, i
 static void add_scaled_sums(const tile *t, int group, const ir_val *sums, ir_val *block_sums)
 {
     for (int r = 0; r < t->plan->panels; r++) {
-        const ir_val scale = ir_as(t->b, IR_I32, load_header(t, &t->at, SLOT_SCALE, group, r));
+        const ir_val scale =
+            ir_as(t->b, IR_I32, load_header(t->slice, &t->at, SLOT_SCALE, group, r));
         for (int cell = r; cell < t->cells; cell += t->plan->panels)
             ir_advance(t->b, block_sums[cell], ir_binary(t->b, IR_MUL, sums[cell], scale));
     }
@@ -331,24 +328,22 @@ static void integer_block(tile *t, const weight_cursor *block, ir_val activation
         add_totals(t, true);
 }
 
-static void float_block(tile *t, const weight_cursor *block, ir_val activations)
+/* The two columns of a vector of float16s are its halves, and each has a product of its own. */
+static void float_step(tile *t, int step)
 {
     ir_builder *b = t->b;
     const matmul_plan *p = t->plan;
-    const bool decodes = !p->unpacked && !p->layout->traits.bare;
-    const int steps = decodes ? CHUNK : STEPS, elements = steps * p->columns;
-    const primitive product = p->columns == 2 ? PRIM_DOT2_BF16 : PRIM_FMA;
-    if (decodes)
-        decode_header(t->slice, block);
-    enter_run(t, block, activations, ir_repeat(b, runs_in_block(t, elements)), elements);
-    for (int step = 0; step < steps; step++) {
-        ir_val weights[MAX_PANELS];
-        for (int r = 0; r < p->panels; r++)
-            weights[r] = load_weights(t->slice, &t->at, r, step);
+    const int products = 1 + p->slice_scaled;
+    ir_val weights[MAX_PANELS];
+    for (int r = 0; r < p->panels; r++)
+        weights[r] = load_weights(t->slice, &t->at, r, step);
+    for (int half = 0; half < products; half++) {
+        const primitive product = p->slice_scaled ? PRIM_FMA_F16_LOW + half : PRIM_DOT2_BF16;
         for (int token = 0, cell = 0; token < t->tokens; token++) {
-            const ir_val value = step_factor(t, token, step, 0);
+            const ir_val value =
+                factor(t, p->slice_scaled ? IR_U16 : IR_I32, token, products * step + half, 0);
             for (int r = 0; r < p->panels; r++, cell++) {
-                if (product == PRIM_FMA)
+                if (p->columns == 1)
                     add_product(t, cell, value, weights[r]);
                 else
                     ir_set(b, t->total[cell],
@@ -356,7 +351,19 @@ static void float_block(tile *t, const weight_cursor *block, ir_val activations)
             }
         }
     }
-    ir_end(b);
+}
+
+static void float_block(tile *t, const weight_cursor *block, ir_val activations)
+{
+    const matmul_plan *p = t->plan;
+    const bool decodes = !p->unpacked && !p->layout->traits.bare;
+    const int steps = decodes ? CHUNK : STEPS, elements = steps * p->columns;
+    if (decodes)
+        decode_header(t->slice, block);
+    enter_run(t, block, activations, ir_repeat(t->b, runs_in_block(t, elements)), elements);
+    for (int step = 0; step < steps; step++)
+        float_step(t, step);
+    ir_end(t->b);
 }
 
 void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val sums)
@@ -376,6 +383,7 @@ void multiply_tile(const weight_slice *s, int tokens, ir_val activations, ir_val
     const ir_val values = ir_element(b, activations, t.block, ir_index(b, p->block_bytes));
     (p->integer ? integer_block : float_block)(&t, &block, values);
     ir_end(b);
+    t.activations = activations;
     if (!scales_tokens_last(p))
-        add_totals(&t, false);
+        add_totals(&t, p->slice_scaled);
 }

@@ -73,17 +73,17 @@ static ir_val bare_weights(const weight_slice *s, const weight_cursor *at, int p
     ir_builder *b = s->b;
     const matmul_plan *p = s->plan;
     const format_field *code = p->layout->traits.code;
+    if (p->columns == 2)
+        return load_word(b, vector_at(b, at->packed[panel], index), 4);
     if (code->kind != FIELD_BF16)
         return load_real(b, code,
                          ir_at(at->packed[panel], (int64_t)index * code->bits / 8 * p->lanes));
-    const ir_val two = load_word(b, vector_at(b, at->packed[panel], index * p->columns / 2), 4);
-    if (p->columns == 2)
-        return two;
+    const ir_val two = load_word(b, vector_at(b, at->packed[panel], index / 2), 4);
     return index % 2 ? ir_immediate(b, IR_AND, two, 0xffff0000) : shift_bits(b, two, 16);
 }
 
-static ir_val header_floats(const weight_slice *s, const weight_cursor *at, header_part part,
-                            int group, int panel)
+ir_val load_header(const weight_slice *s, const weight_cursor *at, header_part part, int group,
+                   int panel)
 {
     return ir_load(s->b, ir_vector(s->b, IR_F32), header_slot(s, at, part, group, panel));
 }
@@ -94,10 +94,10 @@ static ir_val dequantize(const weight_slice *s, const weight_cursor *at, int pan
 {
     const int group = column / s->plan->layout->group;
     const ir_val value = step_value(s, step, column % STEP);
-    const ir_val scale = header_floats(s, at, SLOT_SCALE, group, panel);
+    const ir_val scale = load_header(s, at, SLOT_SCALE, group, panel);
     if (!s->plan->has_offset)
         return ir_binary(s->b, IR_MUL, value, scale);
-    return ir_fma(s->b, value, scale, header_floats(s, at, SLOT_OFFSET, group, panel));
+    return ir_fma(s->b, value, scale, load_header(s, at, SLOT_OFFSET, group, panel));
 }
 
 ir_address unpacked_slot(const weight_slice *s, const weight_cursor *at, int panel, int index)

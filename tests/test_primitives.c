@@ -92,6 +92,10 @@ static void constrain(primitive which, vector *in, int lane, int serial)
                 (vector){.f32 = {(float)edgy_between(1, 255)}}.u16[1];
         /* fall through */
     case PRIM_FSUM_LANES: in[0].f32[lane] = (float)edgy_between(-99999, 99999); break;
+    case PRIM_FMA_F16_LOW:
+    case PRIM_FMA_F16_HIGH: /* the products are exact */
+        in[0].f32[lane] = ldexpf((float)edgy_between(-4095, 4095), random_between(-12, 12));
+        break;
     case PRIM_SIGN_I8: in[1].u32[lane] |= 0x01010101; break;
     case PRIM_FMA: /* exact products, so that fusing makes no difference */
         for (int i = 0; i < 3; i++)
@@ -156,6 +160,12 @@ static void evaluate_more(primitive which, const vector *in, int lanes, int lane
         for (int i = 2 * lane; i < 2 * lane + 2; i++)
             out->f32[lane] += from_bfloat16(y->u16[i]) * from_bfloat16(z->u16[i]);
         break;
+    case PRIM_FMA_F16_LOW:
+    case PRIM_FMA_F16_HIGH: {
+        const int i = lane + (which == PRIM_FMA_F16_HIGH) * lanes;
+        out->f32[lane] += from_float16(y->u16[i]) * from_float16(z->u16[i]);
+        break;
+    }
     case PRIM_DOT4:
     case PRIM_DOT4_I8:
         for (int i = 4 * lane; i < 4 * lane + 4; i++)

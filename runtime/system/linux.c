@@ -86,6 +86,7 @@ bool system_has_arm_feature(const char *name)
         unsigned long word, bit;
     } features[] = {{"simd", AT_HWCAP, HWCAP_ASIMD},
                     {"dotprod", AT_HWCAP, HWCAP_ASIMDDP},
+                    {"fp16fml", AT_HWCAP, HWCAP_ASIMDFHM},
                     {"i8mm", AT_HWCAP2, HWCAP2_I8MM},
                     {"bf16", AT_HWCAP2, HWCAP2_BF16}};
     for (size_t i = 0; i < sizeof features / sizeof *features; i++)

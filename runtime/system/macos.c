@@ -96,6 +96,7 @@ bool system_has_arm_feature(const char *name)
 {
     static const char *const features[][2] = {{"simd", "hw.optional.arm64"},
                                               {"dotprod", "hw.optional.arm.FEAT_DotProd"},
+                                              {"fp16fml", "hw.optional.arm.FEAT_FHM"},
                                               {"i8mm", "hw.optional.arm.FEAT_I8MM"},
                                               {"bf16", "hw.optional.arm.FEAT_BF16"}};
     int present = 0;

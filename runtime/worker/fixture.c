@@ -69,7 +69,8 @@ static void evaluate_input(const packed_matrix *m, const double *weights, fixtur
         if (m->layout->traits.integral)
             reference_round(values, m->cols, model_activation_block(m->layout), rounded);
         else
-            reference_round_bf16(values, m->cols, rounded);
+            reference_round_floats(values, m->cols,
+                                   m->layout->traits.code->kind == FIELD_F16 ? 11 : 8, rounded);
         reference_matmul(weights, FIXTURE_ROWS, m->cols, rounded, modelled, unused);
         for (int row = 0; row < FIXTURE_ROWS; row++) {
             difference += pow(modelled[row] - input->expected[token][row], 2);

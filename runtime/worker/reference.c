@@ -89,12 +89,12 @@ void reference_round(const float *values, int64_t count, int block, float *round
     }
 }
 
-void reference_round_bf16(const float *values, int64_t count, float *rounded)
+void reference_round_floats(const float *values, int64_t count, int bits, float *rounded)
 {
     for (int64_t i = 0; i < count; i++) {
         int exponent;
-        const float digits = nearbyintf(256 * frexpf(values[i], &exponent));
-        rounded[i] = ldexpf(digits, exponent - 8);
+        const float digits = nearbyintf(ldexpf(frexpf(values[i], &exponent), bits));
+        rounded[i] = ldexpf(digits, exponent - bits);
     }
 }
 

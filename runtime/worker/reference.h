@@ -21,7 +21,8 @@ void reference_pack(const packed_matrix *matrix, const uint8_t *file);
 /* The rounding model: each `block` of a token becomes 8-bit multiples of its largest magnitude
  * over 127. `count` is a multiple of `block`, or the last block is short. */
 void reference_round(const float *values, int64_t count, int block, float *rounded);
-void reference_round_bf16(const float *values, int64_t count, float *rounded);
+/* To that many significant bits, at any exponent. */
+void reference_round_floats(const float *values, int64_t count, int bits, float *rounded);
 
 /* One token against rows of decoded weights. `magnitudes` gets the sums of |products|. */
 void reference_matmul(const double *weights, int64_t rows, int64_t cols, const float *input,

@@ -67,7 +67,7 @@ static void the_variable_is_a_cap(void **state)
     const char *const refused[] = {on_x86 ? "neon" : "avx2", "portable avx2", "sse2"};
     for (int i = 0; i < COUNT(refused); i++)
         EXPECT_FAILURE(cpu_choose_target(refused[i], pretended_has, &target), BSK_INVALID,
-                       on_x86 ? "avx-vnni avx2 portable" : "neon-dotprod neon portable");
+                       on_x86 ? "avx-vnni avx2 portable" : "neon-fp16 neon-dotprod neon portable");
     if (!on_x86)
         return;
     assert_string_equal(choice(zen4, " AVX512-vnni\r\n"), "avx512-vnni");

@@ -167,6 +167,23 @@ static void matrix_instructions(void **state)
         check_matrix_kernels(target);
 }
 
+/* The check has a token of values that are far beyond a float16. */
+static void float16s_multiply_without_widening_first(void **state)
+{
+    weight_format *format = builtin_format("f16");
+    const packed_layout layout = lay_out(format);
+    for (int bucket = 0; bucket < BUCKET_COUNT; bucket++) {
+        matmul_problem problem = {&layout, &target_neon_dotprod, bucket};
+        assert_int_equal(matmul_default_knobs(&problem).value[KNOB_ACTIVATIONS], ACTIVATIONS_FLOAT);
+        problem.target = &target_neon_fp16;
+        const matmul_knobs knobs = matmul_default_knobs(&problem);
+        assert_int_equal(knobs.value[KNOB_ACTIVATIONS], ACTIVATIONS_F16);
+        if (is_allowed(problem.target) && (full_run() || bucket == BUCKET_COUNT - 1))
+            check_kernel(&problem, &knobs);
+    }
+    format_free(format);
+}
+
 static void tile_registers_are_never_a_default(void **state)
 {
     for (int i = 0; bsk_format_name(i); i++) {
@@ -228,6 +245,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(x86_targets_that_this_cpu_lacks),
         cmocka_unit_test(matrix_instructions),
+        cmocka_unit_test(float16s_multiply_without_widening_first),
         cmocka_unit_test(tile_registers_are_never_a_default),
         cmocka_unit_test(products_by_an_element_equal_those_by_a_vector),
     };
