@@ -78,12 +78,6 @@ bool cache_find_ceilings(tuning_cache *cache, const char *device, int threads,
 void cache_store_ceilings(tuning_cache *cache, const char *device, int threads,
                           const stored_ceilings *ceilings);
 
-/* A CPU's time on a target with narrower vectors over that on its widest; 0 if none is stored. */
-double cache_find_width(tuning_cache *cache, const char *model, const char *wide,
-                        const char *narrow);
-void cache_store_width(tuning_cache *cache, const char *model, const char *wide, const char *narrow,
-                       double ratio);
-
 enum { CACHE_KERNEL_BYTES = 64 << 20 }; /* past this, the oldest binaries go */
 
 /* A binary that passed its check on `device`, for the caller to free; or NULL. */

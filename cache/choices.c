@@ -226,26 +226,3 @@ void cache_store_ceilings(tuning_cache *cache, const char *device, int threads,
                           {.number = ceilings->integer_products},
                           {.number = ceilings->float_products}));
 }
-
-static bool take_ratio(sqlite3_stmt *row, void *ratio)
-{
-    return take_amount(row, 0, ratio);
-}
-
-double cache_find_width(tuning_cache *cache, const char *model, const char *wide,
-                        const char *narrow)
-{
-    double ratio = 0;
-    const store_statement *query =
-        STATEMENT("SELECT ratio FROM widths WHERE model = ? AND wide = ? AND narrow = ?",
-                  {.text = model}, {.text = wide}, {.text = narrow});
-    return store_read(&cache->choices, query, take_ratio, &ratio) ? ratio : 0;
-}
-
-void cache_store_width(tuning_cache *cache, const char *model, const char *wide, const char *narrow,
-                       double ratio)
-{
-    store_write(&cache->choices,
-                STATEMENT("REPLACE INTO widths (model, wide, narrow, ratio) VALUES (?, ?, ?, ?)",
-                          {.text = model}, {.text = wide}, {.text = narrow}, {.number = ratio}));
-}

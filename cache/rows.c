@@ -16,9 +16,7 @@ const store_schema choices_schema = {
               "PRIMARY KEY (" KEY_COLUMNS ", imported DESC)) WITHOUT ROWID;"
               "CREATE TABLE IF NOT EXISTS ceilings ("
               "device TEXT, threads INTEGER, read_bytes REAL, integer_products REAL, "
-              "float_products REAL, PRIMARY KEY (device, threads)) WITHOUT ROWID;"
-              "CREATE TABLE IF NOT EXISTS widths (model TEXT, wide TEXT, narrow TEXT, ratio REAL, "
-              "PRIMARY KEY (model, wide, narrow)) WITHOUT ROWID",
+              "float_products REAL, PRIMARY KEY (device, threads)) WITHOUT ROWID",
 };
 
 typedef struct {

@@ -213,10 +213,12 @@ static json_t *choice_row(const json_t *choice)
 {
     const double seconds = number_of(choice, "seconds");
     const char *flaw = text_of(choice, "flaw");
+    const bool sized = strcmp(text_of(choice, "template"), "setting") != 0;
     return json_pack(
-        "[soooooosss]", text_of(choice, "template"), problem_format(choice), problem_shape(choice),
-        printable("%.0f+", number_of(choice, "tokens")),
-        printable("%.0f", number_of(choice, "threads")),
+        "[soooooosss]", text_of(choice, "template"), problem_format(choice),
+        sized ? problem_shape(choice) : json_string("-"),
+        sized ? printable("%.0f+", number_of(choice, "tokens")) : json_string("-"),
+        sized ? printable("%.0f", number_of(choice, "threads")) : json_string("-"),
         seconds > 0 ? printable("%.1f", 1e6 * seconds) : json_string("-"),
         seconds > 0 ? printable("%.2fx", number_of(choice, "default_seconds") / seconds)
                     : json_string("-"),

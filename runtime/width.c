@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "runtime/sharing/setting.h"
 #include "tuner/tuner.h"
 
 static const double least_budget = 20; /* seconds, of which the race takes about two */
@@ -10,37 +11,35 @@ static const double effort = 4e8;
 static const double largest_ratio = 0.95;
 enum { ROUNDS = 7, WIDE = 0, NARROW = 1 };
 
-/* The best target, and the best with narrower vectors. False if there is nothing to choose. */
-static bool find_rivals(const bsk_context *context, const jit_target *rivals[2])
+/* The best target, and the best with narrower vectors. */
+typedef struct {
+    const jit_target *targets[2];
+    const char *names[3];
+    device_setting setting;
+} rivals;
+
+/* False if there is nothing to choose. */
+static bool find_rivals(const bsk_context *context, rivals *r)
 {
+    *r = (rivals){.setting = {"target", NULL, r->names}};
     if (context->gpu || system_variable("BESPOKE_ISA"))
         return false;
-    rivals[WIDE] = rivals[NARROW] = NULL;
-    for (const jit_target *const *target = target_list; *target && !rivals[NARROW]; target++) {
-        const bool narrower = rivals[WIDE] && (*target)->vector_bytes < rivals[WIDE]->vector_bytes;
-        if ((!rivals[WIDE] || narrower) && *target != &target_portable && cpu_runs(*target))
-            rivals[narrower] = *target;
+    for (const jit_target *const *target = target_list; *target && !r->targets[NARROW]; target++) {
+        const jit_target *wide = r->targets[WIDE];
+        const bool narrower = wide && (*target)->vector_bytes < wide->vector_bytes;
+        if ((!wide || narrower) && *target != &target_portable && cpu_runs(*target)) {
+            r->targets[narrower] = *target;
+            r->names[narrower] = (*target)->name;
+        }
     }
-    return rivals[NARROW];
-}
-
-/* The narrow target's time over the wide one's; 0 if they have not raced. */
-static double stored_ratio(const bsk_context *context, const jit_target *rivals[2])
-{
-    return cache_find_width(context->cache, context->cpu.model, rivals[WIDE]->name,
-                            rivals[NARROW]->name);
-}
-
-static const jit_target *winner(const jit_target *rivals[2], double ratio)
-{
-    return rivals[ratio > 0 && ratio < largest_ratio ? NARROW : WIDE];
+    return r->targets[NARROW];
 }
 
 void width_recall(bsk_context *context)
 {
-    const jit_target *rivals[2];
-    if (find_rivals(context, rivals))
-        context_take_target(context, winner(rivals, stored_ratio(context, rivals)));
+    rivals r;
+    if (!context->kernels && find_rivals(context, &r))
+        context_take_target(context, r.targets[setting_find(context, &r.setting) == NARROW]);
 }
 
 /* Each target has a context of its own, with only a worker and kernels; the cache is borrowed. */
@@ -73,14 +72,13 @@ static double sample_side(void *user, int side)
     return sqrt(product);
 }
 
-/* 1 if the narrow target's gain is within the noise; 0 if there is no sound result. */
-static double race(width_contest *c, const jit_target *rivals[2])
+static void race(width_contest *c, const rivals *r)
 {
     bsk_context *context = c->run->context;
     for (int side = 0; side < 2; side++) {
         c->sides[side] =
             (bsk_context){.params = context->params, .cpu = context->cpu, .cache = context->cache};
-        context_take_target(&c->sides[side], rivals[side]);
+        context_take_target(&c->sides[side], r->targets[side]);
     }
     const tuner_outcome outcome =
         tuner_run_race(&(tuner_race){2, ROUNDS, ROUNDS, sample_side, NULL, c});
@@ -90,8 +88,13 @@ static double race(width_contest *c, const jit_target *rivals[2])
         context->compiled += c->sides[side].compiled;
     }
     if (!isfinite(outcome.cost[WIDE] + outcome.cost[NARROW]) || 2 * c->preempted > c->samples)
-        return 0;
-    return outcome.winner ? outcome.ratio[NARROW] : fmax(outcome.ratio[NARROW], 1);
+        return;
+    const double ratio = outcome.ratio[NARROW];
+    const int winner = outcome.winner && ratio < largest_ratio ? NARROW : WIDE;
+    setting_store(c->run, &r->setting, winner, outcome.cost[WIDE] * outcome.ratio[winner],
+                  outcome.cost[WIDE]);
+    context_log(context, BSK_LOG_INFO, "%s takes %.2f of the time of %s, so the target is %s",
+                r->names[NARROW], ratio, r->names[WIDE], r->names[winner]);
 }
 
 static const bsk_shape *heaviest_matmul(const bsk_tune_params *params)
@@ -108,27 +111,15 @@ static const bsk_shape *heaviest_matmul(const bsk_tune_params *params)
     return heaviest;
 }
 
-/* Shards run on several machines, which must agree on the target. */
 void width_race(tuning_run *run)
 {
-    bsk_context *context = run->context;
-    const bsk_tune_params *params = run->params;
-    const bsk_shape *shape = heaviest_matmul(params);
-    const jit_target *rivals[2];
+    const bsk_shape *shape = heaviest_matmul(run->params);
+    rivals r;
     width_contest contest = {.run = run};
-    if (run->budget < least_budget || params->shards || params->pending || params->tokens ||
-        !shape || !find_rivals(context, rivals) ||
-        (stored_ratio(context, rivals) > 0 && !params->force) ||
-        shape_key(context, shape, &contest.shape.key))
+    if (run->budget < least_budget || !shape || !find_rivals(run->context, &r) ||
+        !setting_is_open(run, &r.setting) || shape_key(run->context, shape, &contest.shape.key))
         return;
     run_share_turn(run);
-    const double ratio = race(&contest, rivals);
-    if (!(ratio > 0))
-        return;
-    cache_store_width(context->cache, context->cpu.model, rivals[WIDE]->name, rivals[NARROW]->name,
-                      ratio);
-    context_log(context, BSK_LOG_INFO, "%s takes %.2f of the time of %s, so the target is %s",
-                rivals[NARROW]->name, ratio, rivals[WIDE]->name, winner(rivals, ratio)->name);
-    if (!context->kernels)
-        context_take_target(context, winner(rivals, ratio));
+    race(&contest, &r);
+    width_recall(run->context);
 }

@@ -4,7 +4,7 @@
 
 #include "runtime/run.h"
 
-/* Gives a new context the target that won an earlier race. */
+/* Gives a context that has no kernel yet the target that won a race, here or elsewhere. */
 void width_recall(bsk_context *context);
 /* Races the widths, if the run is a whole one with time for that, and stores the winner. A context
  * that has no kernel yet takes it at once. A race that fails or is disturbed changes nothing. */

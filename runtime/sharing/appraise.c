@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/sharing/setting.h"
+
 static const operation *operation_named(const char *name)
 {
     const operation *op;
@@ -70,13 +72,23 @@ static bool is_current(bsk_context *context, const stored_choice *stored, int bu
     return cache_same_key(&key, &stored->key);
 }
 
+/* A key may add the variant that a setting chose to the name of its operation's layout. */
+static bool has_layout(const choice_key *key, const operation *op)
+{
+    const size_t size = strcspn(key->layout, " ");
+    return size == strlen(op->layout) && strncmp(key->layout, op->layout, size) == 0;
+}
+
 /* Another device's knobs can be held only against the template's table. */
 static bsk_choice_state state_of(bsk_context *context, const stored_choice *stored,
                                  const operation *op, appraisal *a)
 {
     static const char outside[] = "its knobs are outside the template's space: ";
     const choice_key *key = &stored->key;
-    if (!op || op->revision != key->revision || strcmp(op->layout, key->layout) != 0)
+    if (is_setting(key))
+        return strcmp(key->device, setting_key(context, NULL).device) ? BSK_CHOICE_OTHER_DEVICE
+                                                                      : BSK_CHOICE_READY;
+    if (!op || op->revision != key->revision || !has_layout(key, op))
         return BSK_CHOICE_OTHER_VERSION;
     const int bucket = bucket_among(op->buckets, op->bucket_count, key->bucket);
     a->knobs = knobs_unset(op->knobs);

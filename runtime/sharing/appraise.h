@@ -8,7 +8,7 @@ typedef struct {
     bsk_choice choice; /* points into the stored choice and into this */
     search_history history;
     char flaw[MESSAGE_SIZE];
-    /* If it is ready or pending: */
+    /* If it is ready or pending, and no setting: */
     shape_entry shape; /* not one of the context's */
     problem_space space;
     knob_set knobs;

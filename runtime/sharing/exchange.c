@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "cache/exchange.h"
+#include "runtime/formats/twin.h"
 #include "runtime/sharing/appraise.h"
+#include "runtime/sharing/setting.h"
+#include "runtime/width.h"
 
 typedef enum { LIST, VERIFY, EXPORT, IMPORT, PRUNE } task;
 
@@ -14,7 +17,8 @@ typedef struct {
     bsk_cache_params params;
     bsk_cache_counts counts;
     choice_key *wanted; /* of the filter's shapes, sorted */
-    bsk_status status;  /* of a failure that is not the file's */
+    size_t wanted_count;
+    bsk_status status; /* of a failure that is not the file's */
     char first_flaw[MESSAGE_SIZE];
 } session;
 
@@ -22,7 +26,10 @@ typedef struct {
 static int by_shape(const void *first, const void *second)
 {
     const choice_key *x = first, *y = second;
-    const int64_t gaps[] = {x->rows - y->rows, x->cols - y->cols, x->value_cols - y->value_cols,
+    const int64_t gaps[] = {is_setting(x) - is_setting(y),
+                            x->rows - y->rows,
+                            x->cols - y->cols,
+                            x->value_cols - y->value_cols,
                             x->group_size - y->group_size,
                             x->group_size ? 0 : strcmp(x->format_hash, y->format_hash)};
     for (size_t i = 0; i < sizeof gaps / sizeof *gaps; i++)
@@ -31,20 +38,41 @@ static int by_shape(const void *first, const void *second)
     return 0;
 }
 
+/* A model's choices are of no use without the settings that they were made under. Those serve other
+ * models too, so pruning one model leaves them. */
+static void want_setting(session *s, const format_entry *format)
+{
+    if (s->task != PRUNE)
+        s->wanted[s->wanted_count++] = setting_key(s->context, format);
+}
+
+static void want_shape(session *s, const shape_entry *shape)
+{
+    const problem_space space = shape_space(s->context, shape, 0);
+    s->wanted[s->wanted_count++] = problem_key(s->context, &space);
+    want_setting(s, shape->key.formats[0]);
+}
+
+/* With their wide twins, which an app may use in their place. */
 static bsk_status take_shapes(session *s)
 {
     const size_t count = s->params.shape_count;
-    if (!(s->wanted = calloc(count + 1, sizeof *s->wanted)))
+    if (!(s->wanted = calloc(4 * count + 1, sizeof *s->wanted)))
         return OUT_OF_MEMORY();
+    want_setting(s, NULL);
     for (size_t i = 0; i < count; i++) {
         shape_entry shape;
         const bsk_status status = shape_key(s->context, &s->params.shapes[i], &shape.key);
         if (status)
             return status;
-        const problem_space space = shape_space(s->context, &shape, 0);
-        s->wanted[i] = problem_key(s->context, &space);
+        want_shape(s, &shape);
+        const format_twin *twin = shape.key.formats[0]->twin;
+        if (twin) {
+            shape.key.formats[0] = twin_entry(twin);
+            want_shape(s, &shape);
+        }
     }
-    qsort(s->wanted, count, sizeof *s->wanted, by_shape);
+    qsort(s->wanted, s->wanted_count, sizeof *s->wanted, by_shape);
     return BSK_OK;
 }
 
@@ -53,12 +81,22 @@ static bool has_filter(const session *s)
     return s->params.this_device || s->params.device || s->params.shape_count;
 }
 
+/* An import may bring the setting that changes the target, so it takes the choices for each. */
+static bool is_for_this_device(const session *s, const choice_key *key)
+{
+    const choice_key own = setting_key(s->context, NULL);
+    const size_t size = strlen(own.device);
+    return strcmp(key->device, s->context->device_key) == 0 ||
+           (strncmp(key->device, own.device, size) == 0 &&
+            (!key->device[size] || (s->task == IMPORT && key->device[size] == ';')));
+}
+
 static bool passes_filters(const session *s, const choice_key *key)
 {
     const bsk_cache_params *p = &s->params;
-    return (!p->this_device || strcmp(key->device, s->context->device_key) == 0) &&
+    return (!p->this_device || is_for_this_device(s, key)) &&
            (!p->device || strcasestr(key->device, p->device)) &&
-           (!p->shape_count || bsearch(key, s->wanted, p->shape_count, sizeof *key, by_shape));
+           (!p->shape_count || bsearch(key, s->wanted, s->wanted_count, sizeof *key, by_shape));
 }
 
 static void count_choice(session *s, const stored_choice *stored, const bsk_choice *choice)
@@ -94,7 +132,8 @@ static cache_verdict judge(cache_job *job, const stored_choice *stored, const ch
     }
     if (!moves)
         appraise_successor(s->context, stored, &a);
-    if (s->task == VERIFY && (s->status = appraise_kernels(s->context, &a)))
+    if (s->task == VERIFY && !is_setting(&stored->key) &&
+        (s->status = appraise_kernels(s->context, &a)))
         return VERDICT_FAIL;
     if (s->task == PRUNE && !has_filter(s) && a.choice.state < BSK_CHOICE_SUPERSEDED)
         return VERDICT_SKIP;
@@ -126,6 +165,8 @@ static bsk_status run_job(session *s, const cache_source *sources, const char *p
     s->counts.in_memory = job.in_memory;
     if (!done)
         return s->status ? s->status : FAIL(BSK_BAD_FILE, "%s: %s", job.culprit, job.reason);
+    if (s->task == IMPORT)
+        width_recall(s->context);
     if (s->task == PRUNE && !has_filter(s) && !job.dry_run)
         cache_keep_kernels(cache, build_id);
     return s->task == VERIFY ? conclude_verify(s) : BSK_OK;

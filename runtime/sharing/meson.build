@@ -1,1 +1,1 @@
-core_sources += files('appraise.c', 'exchange.c', 'history.c', 'transfer.c', 'turn.c')
+core_sources += files('appraise.c', 'exchange.c', 'history.c', 'setting.c', 'transfer.c', 'turn.c')

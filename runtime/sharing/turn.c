@@ -39,7 +39,7 @@ static bool is_silent(int lock)
 static bool wait_for(int file, int lock, bool (*goes_on)(void *user), void *user)
 {
     for (int doubt = 0; flock(file, LOCK_EX | LOCK_NB) != 0;) {
-        if (errno != EWOULDBLOCK || !goes_on(user))
+        if (errno != EWOULDBLOCK || (goes_on && !goes_on(user)))
             return false;
         doubt = is_silent(lock) ? doubt + 1 : 0;
         if (doubt == POLLS_OF_DOUBT)

@@ -12,8 +12,8 @@ typedef struct {
 /* A holder that has shown no life for this many seconds is taken to be stopped. */
 enum { TURN_SILENCE = 20 };
 
-/* Waits while `goes_on` says so. The turn is still not held if the lock file cannot be used or its
- * holder is stopped: the caller then works without it. */
+/* Waits while `goes_on`, which may be NULL, says so. The turn is still not held if the lock file
+ * cannot be used or its holder is stopped: the caller then works without it. */
 void turn_take(timing_turn *turn, bool (*goes_on)(void *user), void *user);
 void turn_show_life(const timing_turn *turn);
 void turn_end(timing_turn *turn);
