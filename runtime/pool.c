@@ -149,6 +149,27 @@ void pool_run(thread_pool *pool, pool_task *task, void *work)
     }
 }
 
+typedef struct {
+    void (*each)(const void *work, int64_t i);
+    const void *work;
+    int64_t count, turn;
+    _Atomic int64_t next;
+} loop;
+
+static void take_turns(void *work, int thread)
+{
+    loop *l = work;
+    for (int64_t first; (first = atomic_fetch_add(&l->next, l->turn)) < l->count;)
+        for (int64_t i = first; i < first + l->turn && i < l->count; i++)
+            l->each(l->work, i);
+}
+
+void pool_for(thread_pool *pool, int64_t count, int64_t turn,
+              void (*each)(const void *work, int64_t i), const void *work)
+{
+    pool_run(pool, take_turns, &(loop){each, work, count, turn});
+}
+
 bsk_status pool_create_hosted(int threads, pool_host *host, void *user, thread_pool **pool)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

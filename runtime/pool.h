@@ -27,5 +27,8 @@ void pool_set_threads(thread_pool *pool, int threads);
 
 /* In the child of a fork, the first run starts the pool's threads again. */
 void pool_run(thread_pool *pool, pool_task *task, void *work);
+/* Calls each(work, i) once for every i below `count`. A thread takes `turn` of them at a time. */
+void pool_for(thread_pool *pool, int64_t count, int64_t turn,
+              void (*each)(const void *work, int64_t i), const void *work);
 /* One turn of waiting for another thread. `turns` starts at 0. */
 void pool_wait(unsigned *turns);
