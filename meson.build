@@ -84,7 +84,7 @@ bespoke = executable('bespoke', cli_sources, dependencies: [bespoke_dep, cli_dep
                      install_rpath: origin / bindir_to_libdir)
 subdir('packaging')
 subdir('plugins/ggml')
-if meson.is_subproject()
+if meson.is_subproject() or get_option('tests').disabled()
   subdir_done()
 endif
 

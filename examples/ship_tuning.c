@@ -1,7 +1,7 @@
 /* An app that ships its own tuning.
  *
- *     ship-tuning make FILE SECONDS    the developer tunes the app's shapes, and exports the
- * winners ship-tuning use FILE             the app imports them, and starts with no search
+ *     ship-tuning make FILE SECONDS    the developer tunes the app's shapes and exports the winners
+ *     ship-tuning use FILE             the app imports them, and starts with no search
  *
  * Ctrl-C ends the tune early, and the problems that are finished are exported. */
 #include <bespoke.h>

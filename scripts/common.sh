@@ -38,14 +38,16 @@ need_python() {
     "$tools/venv/bin/pip" install --quiet "$@" >&2
 }
 
-# build FOLDER [MESON_OPTION...]: configures when the options are new, then compiles.
+# [ninja_target=NAME] build FOLDER [MESON_OPTION...]: configures when the options are new, then compiles
+# that target, or else everything.
 build() {
-    local folder=$root/$1
+    local folder=$root/$1 log
     shift
     if [ ! -f "$folder/build.ninja" ]; then
-        meson setup "$folder" "$root" "$@" >&2
+        echo "Building in $folder" >&2
+        log=$(meson setup "$folder" "$root" "$@" 2>&1) || { echo "$log" >&2 && return 1; }
     elif [ $# -gt 0 ]; then
-        meson configure "$folder" "$@" >&2
+        meson configure "$folder" "$@" >&2 || return
     fi
-    meson compile -C "$folder" --ninja-args=--quiet >&2
+    ninja -C "$folder" --quiet "${ninja_target:-all}" | sed '/^ninja: no work to do/d' >&2
 }

@@ -1,7 +1,3 @@
-parser_sources = files('../format_check.c', '../format_decode.c', '../format_lexer.c',
-                       '../format_numbers.c', '../format_parse.c')
-core_sources += parser_sources
-headers += files('../format.h')
 formats = []
 foreach name : ['f32', 'f16', 'bf16', 'q8_0', 'q4_0', 'q5_0', 'q4_K', 'q5_K', 'q6_K',
                 'q4_1', 'q5_1', 'q2_K', 'q3_K', 'q2_0', 'tq2_0', 'tq1_0', 'q1_0', 'iq4_nl',
