@@ -4,7 +4,10 @@
 #include "runtime/launch.h"
 #include "templates/pack.h"
 
-enum { BYTES_A_TURN = 1 << 21 }; /* a huge page: two threads would both clear one they share */
+enum {
+    BYTES_A_TURN = 1 << 21, /* a huge page: two threads would both clear one they share */
+    SHARED_BYTES = 1 << 15, /* fewer are moved before another thread could join */
+};
 
 typedef struct {
     const packed_matrix *matrix;
@@ -78,24 +81,24 @@ void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_
     move_panels(&(pack_work){matrix, pack, file, .row_stride = row_stride, .threads = 1}, 0);
 }
 
+static void move_matrix(thread_pool *pool, pack_work *w)
+{
+    w->row_stride = file_row_bytes(w->matrix);
+    w->threads = matrix_bytes(w->matrix) < SHARED_BYTES ? 1 : pool_threads(pool);
+    if (w->threads > 1)
+        pool_run(pool, move_panels, w);
+    else
+        move_panels(w, 0);
+}
+
 void launch_pack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                  const void *file)
 {
-    pool_run(pool, move_panels,
-             &(pack_work){.matrix = matrix,
-                          .move = module_function(packer, "pack"),
-                          .source = file,
-                          .row_stride = file_row_bytes(matrix),
-                          .threads = pool_threads(pool)});
+    move_matrix(pool, &(pack_work){matrix, module_function(packer, "pack"), .source = file});
 }
 
 void launch_unpack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                    void *file)
 {
-    pool_run(pool, move_panels,
-             &(pack_work){.matrix = matrix,
-                          .move = module_function(packer, "unpack"),
-                          .destination = file,
-                          .row_stride = file_row_bytes(matrix),
-                          .threads = pool_threads(pool)});
+    move_matrix(pool, &(pack_work){matrix, module_function(packer, "unpack"), .destination = file});
 }

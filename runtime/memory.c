@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,12 +10,20 @@
 #include "runtime/system/system.h"
 #include "runtime/topology.h"
 
-enum { HUGE_PAGE = 2 << 20, REGION = 64 << 20, ALIGNMENT = 64 };
+enum { HUGE_PAGE = 2 << 20, REGION = 64 << 20, ALIGNMENT = 64, PAGES_AT_ONCE = 4 };
+enum { TINY = 8 << 10 }; /* not worth starting a region for */
 
 struct heap_region {
     page_buffer buffer;
     size_t used, blocks;
+    size_t touched; /* whole huge pages, at least `used` */
 };
+
+typedef struct {
+    uint8_t *bytes;
+    size_t end;
+    atomic_size_t next;
+} page_run;
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -51,10 +60,38 @@ void buffer_release(page_buffer *buffer)
     *buffer = (page_buffer){0};
 }
 
-bsk_status heap_allocate(weight_heap *heap, size_t size, heap_block *block)
+static void touch_pages(void *work, int thread)
+{
+    page_run *run = work;
+    for (size_t at; (at = atomic_fetch_add(&run->next, HUGE_PAGE)) < run->end;)
+        run->bytes[at] = 0;
+}
+
+/* Clearing a huge page takes longer than filling it, and all threads that fill a small block would
+ * wait for the same page. So each clears one, some of them ahead of need. Where there are several
+ * nodes, a page must not be touched before it has its place. */
+static void touch_ahead(heap_region *region, thread_pool *pool)
+{
+    const size_t first = region->touched, threads = (size_t)pool_threads(pool),
+                 batch = (threads < PAGES_AT_ONCE ? threads : PAGES_AT_ONCE) * HUGE_PAGE;
+    if (region->used <= first)
+        return;
+    region->touched = round_up(region->used, HUGE_PAGE);
+    if (region->touched < first + batch && first + batch <= region->buffer.size &&
+        first >= 2 * batch && topology()->nodes == 1) {
+        region->touched = first + batch;
+        pool_run(pool, touch_pages, &(page_run){region->buffer.bytes, region->touched, first});
+    }
+}
+
+bsk_status heap_allocate(weight_heap *heap, thread_pool *pool, size_t size, heap_block *block)
 {
     size = round_up(size, ALIGNMENT);
     heap_region *region = heap->current;
+    if (size <= TINY) {
+        *block = (heap_block){aligned_alloc(ALIGNMENT, size), size};
+        return block->bytes ? BSK_OK : OUT_OF_MEMORY();
+    }
     if (!region || region->used + size > region->buffer.size) {
         if (!(region = calloc(1, sizeof *region)))
             return OUT_OF_MEMORY();
@@ -69,20 +106,38 @@ bsk_status heap_allocate(weight_heap *heap, size_t size, heap_block *block)
     topology_spread(block->bytes, size);
     region->used += size;
     region->blocks++;
+    touch_ahead(region, pool);
     return BSK_OK;
+}
+
+/* The last block's room will be used again, so no huge page is broken up for it. */
+static void give_back(heap_region *region, const heap_block *block)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const size_t first = (size_t)(block->bytes - region->buffer.bytes);
+    size_t end = first + block->size;
+    if (end == region->used) {
+        page = HUGE_PAGE;
+        end = region->touched;
+        region->used = first;
+        region->touched = round_up(first, page);
+    }
+    const size_t low = round_up(first, page), high = end / page * page;
+    if (low < high)
+        system_discard_pages(region->buffer.bytes + low, high - low);
 }
 
 void heap_free(weight_heap *heap, const heap_block *block)
 {
     heap_region *region = block->region;
-    if (--region->blocks) { /* its neighbours stay, and its own pages go back to the system */
-        const size_t page = (size_t)sysconf(_SC_PAGESIZE), before = gap_to(block->bytes, page);
-        if (block->size > before)
-            system_discard_pages(block->bytes + before, (block->size - before) / page * page);
-        return;
+    if (!region) {
+        free(block->bytes);
+    } else if (--region->blocks) {
+        give_back(region, block);
+    } else {
+        if (heap->current == region)
+            heap->current = NULL;
+        buffer_release(&region->buffer);
+        free(region);
     }
-    if (heap->current == region)
-        heap->current = NULL;
-    buffer_release(&region->buffer);
-    free(region);
 }

@@ -1,7 +1,7 @@
 /* Large buffers, on huge pages where the system gives them. */
 #pragma once
 
-#include "runtime/base.h"
+#include "runtime/pool.h"
 
 typedef struct {
     uint8_t *bytes;
@@ -24,5 +24,6 @@ typedef struct {
     heap_region *region;
 } heap_block;
 
-bsk_status heap_allocate(weight_heap *heap, size_t size, heap_block *block);
+/* The pool may be put to bringing in pages. */
+bsk_status heap_allocate(weight_heap *heap, thread_pool *pool, size_t size, heap_block *block);
 void heap_free(weight_heap *heap, const heap_block *block);

@@ -34,7 +34,8 @@ static bsk_status pack_on_cpu(bsk_weights *w, const kernel_entry *packer, const 
     w->packer = &packer->module;
     w->matrix.layout = &w->shape->key.formats[0]->layout;
     w->matrix.lanes = context->cpu.target->vector_bytes / 4;
-    const bsk_status status = heap_allocate(&context->heap, matrix_bytes(&w->matrix), &w->memory);
+    const bsk_status status =
+        heap_allocate(&context->heap, context->pool, matrix_bytes(&w->matrix), &w->memory);
     w->matrix.bytes = w->memory.bytes;
     if (!status)
         launch_pack(context->pool, w->packer, &w->matrix, bytes);

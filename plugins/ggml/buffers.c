@@ -1,4 +1,5 @@
 /* ggml's buffers, which the host reaches only through these calls. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -71,8 +72,10 @@ static void fill_tensor(ggml_backend_buffer_t buffer, ggml_tensor *tensor, uint8
 static void receive_weights(ggml_backend_buffer_t buffer)
 {
     storage *store = buffer->context;
+    store->engine->loaded = true;
     /* A huge page around each small tensor would fill the holes that packed ones leave. */
-    madvise(store->base, buffer->size, MADV_NOHUGEPAGE);
+    if (store != store->engine->tables)
+        madvise(store->base, buffer->size, MADV_NOHUGEPAGE);
     if (!store->written) {
         bsk_memory_destroy(store->engine->context, store->remote);
         store->remote = NULL;
@@ -85,8 +88,8 @@ static void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor *tensor, const 
     storage *store = buffer->context;
     bool taken = false;
     if (buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
-        receive_weights(buffer);
         pthread_mutex_lock(&plugin_lock);
+        receive_weights(buffer);
         taken = size == ggml_nbytes(tensor) && weights_take(store->engine, tensor, data);
         pthread_mutex_unlock(&plugin_lock);
     }
@@ -127,8 +130,19 @@ static ggml_backend_buffer_t wrap(ggml_backend_buffer_type_t type, storage store
     return ggml_backend_buffer_init(type, calls, kept, size);
 }
 
+/* The host has freed the memory that it read weights through, and malloc may have kept it. */
+static void trim_after_loading(engine *e)
+{
+    pthread_mutex_lock(&plugin_lock);
+    if (e->loaded)
+        malloc_trim(0);
+    e->loaded = false;
+    pthread_mutex_unlock(&plugin_lock);
+}
+
 static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size)
 {
+    trim_after_loading(type->context);
     void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return NULL;
@@ -161,13 +175,51 @@ static size_t alignment(ggml_backend_buffer_type_t type)
     return 64;
 }
 
-/* It is no host buffer, or llama.cpp would read and write packed tensors behind our back. */
+/* llama.cpp keeps embeddings on the CPU, and loads tied ones a second time for the output. It
+ * prefers a device's type of host buffer for them, which brings both copies here. That type's name
+ * sorts before the device's, so they come first, while little else is in memory. Buffers that are
+ * not made for given tensors are the CPU's own. */
+
+static const char *host_type_name(ggml_backend_buffer_type_t type)
+{
+    return "BESPOKE_Host";
+}
+
+static ggml_backend_buffer_t allocate_on_host(ggml_backend_buffer_type_t type, size_t size)
+{
+    return ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size);
+}
+
+static ggml_backend_buffer_t allocate_tables(ggml_backend_buffer_type_t type, ggml_tensor **tensors,
+                                             int count)
+{
+    engine *e = type->context;
+    ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer_n(&e->buffers, tensors, count);
+    pthread_mutex_lock(&plugin_lock);
+    e->tables = buffer ? buffer->context : NULL;
+    pthread_mutex_unlock(&plugin_lock);
+    return buffer;
+}
+
+static bool is_host(ggml_backend_buffer_type_t type)
+{
+    return true;
+}
+
+/* Our own buffers are not host buffers, or llama.cpp would touch packed tensors behind our back. */
 void buffers_describe(engine *e)
 {
     e->buffers = (struct ggml_backend_buffer_type){
         {.get_name = type_name, .alloc_buffer = allocate, .get_alignment = alignment},
         &e->device,
         e};
+    e->host_buffers = (struct ggml_backend_buffer_type){{.get_name = host_type_name,
+                                                         .alloc_buffer = allocate_on_host,
+                                                         .alloc_buffer_n = allocate_tables,
+                                                         .get_alignment = alignment,
+                                                         .is_host = is_host},
+                                                        &e->device,
+                                                        e};
 }
 
 storage *storage_of(const engine *e, const ggml_tensor *tensor)

@@ -104,6 +104,12 @@ static ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t device)
     return &((engine *)device->context)->buffers;
 }
 
+static ggml_backend_buffer_type_t host_buffer_type(ggml_backend_dev_t device)
+{
+    engine *e = device->context;
+    return e->is_gpu ? NULL : &e->host_buffers;
+}
+
 static void device_properties(ggml_backend_dev_t device, struct ggml_backend_dev_props *properties)
 {
     *properties = (struct ggml_backend_dev_props){
@@ -116,9 +122,15 @@ static void device_properties(ggml_backend_dev_t device, struct ggml_backend_dev
 }
 
 /* llama.cpp places each weight by asking about it in an empty buffer. One that we cannot pack is
- * better in the CPU's buffers, where ggml may repack it. Its nodes still come to us. */
+ * better in the CPU's buffers, where ggml may repack it. Its nodes still come to us. Of the weights
+ * that it keeps on the CPU, we want only the tables. */
 static bool belongs_elsewhere(engine *e, const ggml_tensor *node)
 {
+    for (int i = 0; i < GGML_MAX_SRC; i++)
+        if (node->src[i] && node->src[i]->buffer &&
+            node->src[i]->buffer->buft == &e->host_buffers &&
+            node->src[i]->buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY)
+            return node->op != GGML_OP_GET_ROWS;
     if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID)
         return false;
     ggml_backend_buffer_t buffer = node->src[0]->buffer;
@@ -204,6 +216,7 @@ static void add_engine(ggml_backend_reg_t registry)
         .get_props = device_properties,
         .init_backend = make_backend,
         .get_buffer_type = buffer_type,
+        .get_host_buffer_type = host_buffer_type,
         .buffer_from_host_ptr = buffer_borrow,
         .supports_op = supports_node,
         .supports_buft = supports_buffer_type,

@@ -13,13 +13,17 @@
 typedef struct ggml_tensor ggml_tensor;
 typedef struct ggml_cgraph ggml_cgraph;
 
+typedef struct storage storage;
+
 /* A device, as Bespoke and as ggml know it. Both of ggml's structs have it as their context. */
 typedef struct {
     bsk_context *context;
     bsk_device_info info;
     bool is_gpu;
     struct ggml_backend_device device;
-    struct ggml_backend_buffer_type buffers;
+    struct ggml_backend_buffer_type buffers, host_buffers;
+    storage *tables; /* the latest buffer of weights that the host only looks rows up in */
+    bool loaded;     /* the host has handed over weights since it last asked for a buffer */
     bool tried[GGML_TYPE_COUNT], packs[GGML_TYPE_COUNT];
 } engine;
 
@@ -58,7 +62,7 @@ typedef struct weight weight;
 /* A buffer's context. Tensors lie in it as ggml expects, but packed ones have no pages. A GPU's
  * weights lie there too until a node needs them. Its other buffers have only their addresses from
  * `base`, and their bytes in `remote`. */
-typedef struct {
+struct storage {
     engine *engine;
     void *base;
     bool borrowed; /* the host's memory */
@@ -66,7 +70,7 @@ typedef struct {
     bool written;
     void *remote;
     weight *weights;
-} storage;
+};
 
 void buffers_describe(engine *e);
 ggml_backend_buffer_t buffer_borrow(ggml_backend_dev_t device, void *base, size_t size,
@@ -82,7 +86,8 @@ void *address_of(engine *e, const ggml_tensor *tensor);
 bool type_packs(engine *e, enum ggml_type type);
 /* Packs those that can be, if memory allows. Reorders the list. */
 void weights_pack(engine *e, const ggml_tensor **tensors, size_t count);
-/* Packs a whole tensor's new bytes in place of storing them. False if they must be stored. */
+/* Packs a whole tensor's new bytes in place of storing them. False if they must be stored. A table
+ * that came earlier with the same bytes shares the packed copy. */
 bool weights_take(engine *e, const ggml_tensor *tensor, const void *bytes);
 /* The packed copy of a tensor, or NULL. */
 const bsk_weights *weights_of(engine *e, const ggml_tensor *tensor);

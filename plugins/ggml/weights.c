@@ -12,12 +12,16 @@ struct weight {
     enum ggml_type type;
     int64_t rows, cols;
     bsk_weights *packed;
+    weight *twin; /* has the same bytes, and shares `packed` */
     void *mirror;
     bool absent;  /* `data` does not hold the bytes */
     bool used;    /* a node has asked for the packed copy, so it is worth keeping */
     bool plain;   /* it changes, or could not be packed, so it stays as it is */
     weight *next; /* in its buffer */
 };
+
+/* Each drop of pages interrupts every core, so small tensors' pages go together. */
+enum { DROPPED_AT_ONCE = 4 << 20 };
 
 static void *by_address;
 
@@ -96,21 +100,34 @@ static weight *entry_for(engine *e, const ggml_tensor *tensor)
     return NULL;
 }
 
-static bsk_status pack(engine *e, const ggml_tensor *tensor, const void *bytes)
+static weight *entry_shaped_as(engine *e, const ggml_tensor *tensor)
 {
     weight *w = entry_for(e, tensor);
+    if (w) {
+        w->type = tensor->type;
+        w->rows = ggml_nrows(tensor);
+        w->cols = tensor->ne[0];
+    }
+    return w;
+}
+
+static bool has_shape_of(const weight *w, const ggml_tensor *tensor)
+{
+    return w->type == tensor->type && w->cols == tensor->ne[0] && w->rows == ggml_nrows(tensor);
+}
+
+static bsk_status pack(engine *e, const ggml_tensor *tensor, const void *bytes)
+{
+    weight *w = entry_shaped_as(e, tensor);
     if (!w)
         return BSK_NO_MEMORY;
-    w->type = tensor->type;
-    w->rows = ggml_nrows(tensor);
-    w->cols = tensor->ne[0];
     const bsk_status status = bsk_weights_create(e->context, ggml_type_name(w->type), w->rows,
                                                  w->cols, bytes, size_of(w), &w->packed);
     if (status)
         return status;
     schedules_forget();
     w->absent = !storage_of(e, tensor)->borrowed;
-    if (w->absent || is_mapped(tensor))
+    if (w->absent)
         memory_drop(w->data, size_of(w));
     return BSK_OK;
 }
@@ -120,9 +137,13 @@ static void unpack(weight *w)
     if (!w->packed && !w->mirror)
         return;
     schedules_forget();
-    bsk_weights_destroy(w->packed);
+    if (w->twin)
+        w->twin->twin = NULL;
+    else
+        bsk_weights_destroy(w->packed);
     bsk_memory_destroy(w->engine->context, w->mirror);
     w->packed = w->mirror = NULL;
+    w->twin = NULL;
 }
 
 static void restore(weight *w)
@@ -132,10 +153,11 @@ static void restore(weight *w)
     w->absent = false;
 }
 
+/* Large tensors by size, then the others in the order of memory. */
 static int larger_first(const void *a, const void *b)
 {
     const ggml_tensor *x = *(const ggml_tensor *const *)a, *y = *(const ggml_tensor *const *)b;
-    if (ggml_nbytes(x) != ggml_nbytes(y))
+    if (ggml_nbytes(x) != ggml_nbytes(y) && MAX(ggml_nbytes(x), ggml_nbytes(y)) >= DROPPED_AT_ONCE)
         return ggml_nbytes(x) < ggml_nbytes(y) ? 1 : -1;
     return compare_addresses(x->data, y->data);
 }
@@ -169,8 +191,43 @@ static size_t choose(engine *e, const ggml_tensor **tensors, size_t count)
     return distinct;
 }
 
-/* All mapped pages go first, and the largest tensor is packed while the fewest others are. So the
- * peak is that of the file alone. */
+/* Neighbouring tensors of a mapped file, whose pages are yet to be dropped. */
+typedef struct {
+    char *first;
+    size_t size;
+} mapped_run;
+
+static void drop_run(mapped_run *run)
+{
+    memory_drop(run->first, run->size);
+    run->size = 0;
+}
+
+static void drop_soon(mapped_run *run, const ggml_tensor *tensor)
+{
+    if (!is_mapped(tensor))
+        return;
+    if (run->size && run->first + run->size != tensor->data)
+        drop_run(run);
+    run->first = run->size ? run->first : tensor->data;
+    run->size += ggml_nbytes(tensor);
+    if (run->size >= DROPPED_AT_ONCE)
+        drop_run(run);
+}
+
+/* The host has the whole file in memory. The tensors that come last make room for the copy of the
+ * first, which is the largest, so the peak is that of the file alone. */
+static void make_room(const ggml_tensor **tensors, size_t count)
+{
+    mapped_run run = {0};
+    size_t first = count;
+    for (size_t made = 0; first && made < ggml_nbytes(tensors[0]);)
+        made += ggml_nbytes(tensors[--first]);
+    for (; first < count; first++)
+        drop_soon(&run, tensors[first]);
+    drop_run(&run);
+}
+
 void weights_pack(engine *e, const ggml_tensor **tensors, size_t count)
 {
     count = choose(e, tensors, count);
@@ -178,9 +235,9 @@ void weights_pack(engine *e, const ggml_tensor **tensors, size_t count)
     for (size_t i = 0; i < count; i++)
         mapped_bytes += is_mapped(tensors[i]) ? ggml_nbytes(tensors[i]) : 0;
     bool room = e->is_gpu || fits(mapped_bytes);
-    for (size_t i = 0; room && i < count; i++)
-        if (is_mapped(tensors[i]))
-            memory_drop(tensors[i]->data, ggml_nbytes(tensors[i]));
+    if (room)
+        make_room(tensors, count);
+    mapped_run run = {0};
     for (size_t i = 0; i < count; i++) {
         if (room && pack(e, tensors[i], tensors[i]->data) == BSK_NO_MEMORY) {
             host_log(BSK_LOG_WARNING, "%s, so %zu of the weights are not packed", bsk_last_error(),
@@ -190,21 +247,52 @@ void weights_pack(engine *e, const ggml_tensor **tensors, size_t count)
         weight *w = entry_for(e, tensors[i]);
         if (w)
             w->plain = !w->packed;
+        if (room)
+            drop_soon(&run, tensors[i]);
     }
+    drop_run(&run);
+}
+
+static weight *table_equal_to(const engine *e, const ggml_tensor *tensor, const void *bytes)
+{
+    weight *w = e->tables ? e->tables->weights : NULL;
+    while (w && (w->packed || !has_shape_of(w, tensor) || memcmp(w->data, bytes, size_of(w)) != 0))
+        w = w->next;
+    return w;
+}
+
+/* The table's pages go first, or there would be three copies for a moment. */
+static bool pack_with_table(engine *e, const ggml_tensor *tensor, const void *bytes, weight *table)
+{
+    memory_drop(table->data, size_of(table));
+    if (pack(e, tensor, bytes)) {
+        memcpy(table->data, bytes, size_of(table));
+        return false;
+    }
+    table->twin = find(e, tensor);
+    table->twin->twin = table;
+    table->packed = table->twin->packed;
+    return table->absent = true;
 }
 
 /* It is too early to know which tensors are multiplied. Nearly all matrices of these types are. */
 bool weights_take(engine *e, const ggml_tensor *tensor, const void *bytes)
 {
-    return ggml_n_dims(tensor) > 1 && tensor->type != GGML_TYPE_F32 && may_pack(e, tensor) &&
-           !storage_of(e, tensor)->borrowed && pack(e, tensor, bytes) == BSK_OK;
+    if (ggml_n_dims(tensor) < 2 || !may_pack(e, tensor) || storage_of(e, tensor)->borrowed)
+        return false;
+    if (storage_of(e, tensor) == e->tables) {
+        entry_shaped_as(e, tensor);
+        return false;
+    }
+    weight *table = table_equal_to(e, tensor, bytes);
+    return table ? pack_with_table(e, tensor, bytes, table)
+                 : tensor->type != GGML_TYPE_F32 && pack(e, tensor, bytes) == BSK_OK;
 }
 
 const bsk_weights *weights_of(engine *e, const ggml_tensor *tensor)
 {
     weight *w = find(e, tensor);
-    if (!w || w->type != tensor->type || w->cols != tensor->ne[0] ||
-        w->rows != ggml_nrows(tensor) || !ggml_is_contiguous(tensor))
+    if (!w || !has_shape_of(w, tensor) || !ggml_is_contiguous(tensor))
         return NULL;
     w->used = true;
     return w->packed;
@@ -248,6 +336,8 @@ void weights_before_write(engine *e, const ggml_tensor *tensor)
 
 void weights_discard(storage *store)
 {
+    if (store->engine->tables == store)
+        store->engine->tables = NULL;
     while (store->weights) {
         weight *w = store->weights;
         store->weights = w->next;

@@ -164,6 +164,54 @@ static void packs_weights_as_they_load(void **state)
     close_bench(&b);
 }
 
+/* Embeddings, in the buffer that llama.cpp would choose for them. */
+static bench open_table(const bench *b, const uint8_t *bytes)
+{
+    bench table = {b->backend, ggml_init((struct ggml_init_params){1 << 20, NULL, true})};
+    table.weights = ggml_dup_tensor(table.tensors, b->weights);
+    table.buffer = ggml_backend_alloc_ctx_tensors_from_buft(
+        table.tensors, ggml_backend_dev_host_buffer_type(ggml_backend_get_device(b->backend)));
+    assert_false(ggml_backend_buffer_is_host(table.buffer));
+    ggml_backend_buffer_set_usage(table.buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    memcpy(table.bytes, bytes, BYTES);
+    ggml_backend_tensor_set(table.weights, bytes, 0, BYTES);
+    return table;
+}
+
+static void expect_row(const bench *b, int32_t row)
+{
+    float got[COLS], wanted[COLS];
+    struct ggml_tensor *index = ggml_new_tensor_1d(b->tensors, GGML_TYPE_I32, 1);
+    compute(b, ggml_get_rows(b->tensors, b->weights, index), index, &row, got);
+    ggml_get_type_traits(GGML_TYPE_Q8_0)
+        ->to_float(b->bytes + (size_t)row * (BYTES / ROWS), wanted, COLS);
+    assert_memory_equal(got, wanted, sizeof got);
+}
+
+static void holds_tied_embeddings_once(void **state)
+{
+    for (int tied = 0; tied < 2; tied++) {
+        bench b;
+        open_bench(&b, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+        const bench table = open_table(&b, b.bytes);
+        ggml_backend_buffer_clear(b.buffer, 0);
+        b.bytes[BYTES - 1] ^= tied ? 0 : 1;
+        ggml_backend_tensor_set(b.weights, b.bytes, 0, BYTES);
+        expect_row(&table, ROWS - 1);
+        expect_product(&b, 0);
+        assert_true(is_packed(&b));
+        assert_int_equal(is_packed(&table), tied);
+        random_weights(b.bytes, ROWS);
+        ggml_backend_tensor_set(b.weights, b.bytes, 0, BYTES);
+        expect_product(&b, 0);
+        expect_row(&table, 40);
+        expect_bytes(&table, 0);
+        ggml_backend_buffer_free(table.buffer);
+        ggml_free(table.tensors);
+        close_bench(&b);
+    }
+}
+
 static void sees_the_host_change_packed_weights(void **state)
 {
     bench b;
@@ -211,6 +259,7 @@ int main(void)
         cmocka_unit_test(declines_other_hosts),
         cmocka_unit_test(declines_without_a_compiler),
         cmocka_unit_test(packs_weights_as_they_load),
+        cmocka_unit_test(holds_tied_embeddings_once),
         cmocka_unit_test(sees_the_host_change_packed_weights),
         cmocka_unit_test(sees_a_graph_change_packed_weights),
     };
