@@ -2,10 +2,13 @@
 
 #include <ggml-alloc.h>
 #include <ggml-cpu.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+
+static const double longest_spreading = 0.2; /* seconds */
 
 /* From OpenMP 5, whose header clang's builds may lack. 1 is omp_pause_soft. */
 int omp_pause_resource_all(int kind);
@@ -44,7 +47,7 @@ static ggml_backend_dev_t cpu_device(void)
     return ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
 }
 
-static ggml_backend_buffer_type_t buffer_type(int path)
+ggml_backend_buffer_type_t peer_buffer_type(int path)
 {
     if (path == 0)
         return ggml_backend_cpu_buffer_type();
@@ -68,14 +71,14 @@ static struct ggml_context *new_context(int tensors)
 bool peer_create(peer_weights *peer, int path, enum ggml_type type, int64_t rows, int64_t cols,
                  const void *bytes, int copies, int threads)
 {
-    if (!buffer_type(path))
+    if (!peer_buffer_type(path))
         return false;
     *peer =
         (peer_weights){new_context(copies), NULL,
                        allocate((size_t)copies * sizeof(struct ggml_tensor *)), copies, threads};
     for (int i = 0; i < copies; i++)
         peer->copies[i] = ggml_new_tensor_2d(peer->context, type, cols, rows);
-    peer->buffer = ggml_backend_alloc_ctx_tensors_from_buft(peer->context, buffer_type(path));
+    peer->buffer = ggml_backend_alloc_ctx_tensors_from_buft(peer->context, peer_buffer_type(path));
     struct ggml_tensor *input = ggml_new_tensor_2d(peer->context, GGML_TYPE_F32, cols, 16);
     if (!peer->buffer || !ggml_backend_dev_supports_op(
                              cpu_device(), ggml_mul_mat(peer->context, peer->copies[0], input))) {
@@ -97,19 +100,56 @@ void peer_destroy(peer_weights *peer)
     free(peer->copies);
 }
 
-static double compute(struct ggml_cgraph *graph, int threads)
+static void note_processor(struct ggml_tensor *processors, int thread, int threads, void *user)
+{
+    ((int32_t *)processors->data)[thread] = sched_getcpu();
+}
+
+static int count_distinct(const int32_t *processors, int count)
+{
+    cpu_set_t seen;
+    CPU_ZERO(&seen);
+    for (int i = 0; i < count; i++)
+        CPU_SET((size_t)processors[i], &seen);
+    return CPU_COUNT(&seen);
+}
+
+/* Linux may start a thread on its maker's core, and takes tens of milliseconds to move it. Until
+ * then each of ggml's barriers spins for a whole time slice. */
+void peer_wake(int threads)
+{
+    cpu_set_t allowed;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    const int wanted = threads < CPU_COUNT(&allowed) ? threads : CPU_COUNT(&allowed);
+    struct ggml_context *context = new_context(1);
+    struct ggml_cgraph *graph = ggml_new_graph_custom(context, 2, false);
+    struct ggml_tensor *processors = ggml_custom_4d(context, GGML_TYPE_I32, threads, 1, 1, 1, NULL,
+                                                    0, note_processor, GGML_N_TASKS_MAX, NULL);
+    processors->data = allocate(ggml_nbytes(processors));
+    ggml_build_forward_expand(graph, processors);
+    struct ggml_cplan plan = ggml_graph_plan(graph, threads, NULL);
+    const double give_up = seconds_now() + longest_spreading;
+    do
+        ggml_graph_compute(graph, &plan);
+    while (count_distinct(processors->data, threads) < wanted && seconds_now() < give_up);
+    free(processors->data);
+    ggml_free(context);
+}
+
+double peer_compute(struct ggml_cgraph *graph, int threads)
 {
     struct ggml_cplan plan = ggml_graph_plan(graph, threads, NULL);
     plan.work_data = allocate(plan.work_size);
+    nanosleep(&(struct timespec){.tv_nsec = 1500000}, NULL);
+    peer_wake(threads);
     const double start = seconds_now();
     ggml_graph_compute(graph, &plan);
     const double seconds = seconds_now() - start;
+    omp_pause_resource_all(1);
     free(plan.work_data);
     return seconds;
 }
 
-/* Both libraries' idle threads spin. So the peer starts once Bespoke's have gone to sleep, with its
- * own already awake, and its threads are ended afterwards. */
 double peer_multiply(const peer_weights *peer, int first, int count, float *input, int64_t tokens,
                      float *output)
 {
@@ -118,16 +158,13 @@ double peer_multiply(const peer_weights *peer, int first, int count, float *inpu
     struct ggml_tensor *activations =
         ggml_new_tensor_2d(context, GGML_TYPE_F32, peer->copies[0]->ne[0], tokens);
     activations->data = input;
-    nanosleep(&(struct timespec){.tv_nsec = 1500000}, NULL);
-    compute(graph, peer->threads);
     for (int i = 0; i < count; i++) {
         struct ggml_tensor *product =
             ggml_mul_mat(context, peer->copies[(first + i) % peer->count], activations);
         product->data = output;
         ggml_build_forward_expand(graph, product);
     }
-    const double seconds = compute(graph, peer->threads);
-    omp_pause_resource_all(1);
+    const double seconds = peer_compute(graph, peer->threads);
     ggml_free(context);
     return seconds;
 }

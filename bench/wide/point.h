@@ -1,0 +1,37 @@
+/* A point of the sweep: an operation, the way to it, its format and its sizes. */
+#pragma once
+
+#include "../contest.h"
+#include "graphs.h"
+
+typedef enum { VIA_PLUGIN = 1, VIA_API, VIA_COMMAND, ROUTES } route;
+
+/* For attention, HEADS counts the cache's, GROUP the query heads for each, and COLS is their size.
+ */
+typedef enum { ROWS, COLS, TOKENS, CONTEXT, HEADS, GROUP, EXPERTS, THREADS, SIZES } size_name;
+
+typedef struct {
+    const char *name;
+    int share;                  /* of the points */
+    const char *const *formats; /* up to a NULL; or NULL for all */
+    void (*draw)(point *p);     /* its sizes, but for tokens and threads */
+    layer_maker *make;
+} operation;
+
+struct point {
+    const operation *op;
+    route via;
+    const char *format;
+    int64_t size[SIZES]; /* 0 for one that the operation lacks */
+};
+
+/* Takes a word that point_print writes, such as "tokens=3". False if it is none of those. */
+bool point_pin(point *pins, const char *word);
+/* From drand48, but for what is pinned. Sizes are drawn until the work is within `most_work`. */
+point point_draw(const point *pins, int cores, double most_work);
+void point_print(const point *p);
+
+/* In multiply-adds, or what would take as long. */
+double point_work(const point *p);
+/* False if the operation has nothing to tune. */
+bool point_shape(const point *p, bsk_shape *shape);
