@@ -26,7 +26,6 @@ static int admit(foreign_db *file)
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_DQS_DML, 0, NULL);
-    sqlite3_drop_modules(db, NULL);
     sqlite3_limit(db, SQLITE_LIMIT_LENGTH, LONGEST_VALUE);
     sqlite3_limit(db, SQLITE_LIMIT_SQL_LENGTH, LONGEST_VALUE);
     file->fuel = OPENING_FUEL;
@@ -142,14 +141,15 @@ int foreign_check(foreign_db *file)
 int foreign_read(foreign_db *file, const store_statement *query, store_take *take, void *out)
 {
     file->fuel = QUERY_FUEL;
-    return store_execute(file->db, query, take, out, NULL);
+    bool taken;
+    return store_query(file->db, query, take, out, &taken);
 }
 
 void foreign_close(foreign_db *file)
 {
     if (!file)
         return;
-    sqlite3_close(file->db);
+    store_close(file->db);
     free(file->name);
     free(file);
 }

@@ -56,18 +56,46 @@ int store_bind(sqlite3_stmt *prepared, const store_value *values, int count)
     return code;
 }
 
+/* Resets the statement, which ends its lock on the file. */
+static int run_prepared(sqlite3_stmt *prepared, const store_statement *statement, store_take *take,
+                        void *out, bool *taken)
+{
+    int code = store_bind(prepared, statement->values, statement->value_count);
+    if (!code)
+        while ((code = sqlite3_step(prepared)) == SQLITE_ROW && take && !take(prepared, out))
+            continue;
+    *taken = code == SQLITE_ROW;
+    sqlite3_reset(prepared);
+    return code == SQLITE_ROW || code == SQLITE_DONE ? SQLITE_OK : code;
+}
+
 int store_execute(sqlite3 *db, const store_statement *statement, store_take *take, void *out,
                   bool *taken)
 {
     sqlite3_stmt *prepared;
+    bool unused;
     int code = sqlite3_prepare_v2(db, statement->sql, -1, &prepared, NULL);
-    if (!code && !(code = store_bind(prepared, statement->values, statement->value_count)))
-        while ((code = sqlite3_step(prepared)) == SQLITE_ROW && take && !take(prepared, out))
-            continue;
-    if (taken)
-        *taken = code == SQLITE_ROW;
+    if (!code)
+        code = run_prepared(prepared, statement, take, out, taken ? taken : &unused);
     sqlite3_finalize(prepared);
-    return code == SQLITE_ROW || code == SQLITE_DONE ? SQLITE_OK : code;
+    return code;
+}
+
+int store_query(sqlite3 *db, const store_statement *query, store_take *take, void *out, bool *taken)
+{
+    sqlite3_stmt *prepared = sqlite3_next_stmt(db, NULL);
+    while (prepared &&
+           (sqlite3_stmt_busy(prepared) || strcmp(sqlite3_sql(prepared), query->sql) != 0))
+        prepared = sqlite3_next_stmt(db, prepared);
+    const int code = prepared ? SQLITE_OK : sqlite3_prepare_v2(db, query->sql, -1, &prepared, NULL);
+    return code ? code : run_prepared(prepared, query, take, out, taken);
+}
+
+void store_close(sqlite3 *db)
+{
+    for (sqlite3_stmt *prepared; db && (prepared = sqlite3_next_stmt(db, NULL));)
+        sqlite3_finalize(prepared);
+    sqlite3_close(db);
 }
 
 static bool take_number(sqlite3_stmt *row, void *out)
@@ -87,6 +115,7 @@ void store_harden(sqlite3 *db)
     sqlite3_busy_timeout(db, LOCK_WAIT_MS);
     sqlite3_db_config(db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
     sqlite3_db_config(db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+    sqlite3_drop_modules(db, NULL); /* so every statement on it is ours to finalize */
 }
 
 static bool take_identity(sqlite3_stmt *row, void *out)
@@ -140,7 +169,7 @@ static bool is_private(const char *path)
 
 static void close_disk(store *s)
 {
-    sqlite3_close(s->disk);
+    store_close(s->disk);
     s->disk = NULL;
 }
 
@@ -233,7 +262,7 @@ tuning_cache *cache_open(const char *folder, cache_warn *warn, void *user)
 static void close_store(store *s)
 {
     close_disk(s);
-    sqlite3_close(s->memory);
+    store_close(s->memory);
 }
 
 void cache_close(tuning_cache *cache)
@@ -266,9 +295,8 @@ bool store_read(store *s, const store_statement *query, store_take *take, void *
 {
     bool taken = false;
     if (s->memory)
-        store_execute(s->memory, query, take, out, &taken);
-    const int code =
-        s->disk && !taken ? store_execute(s->disk, query, take, out, &taken) : SQLITE_OK;
+        store_query(s->memory, query, take, out, &taken);
+    const int code = s->disk && !taken ? store_query(s->disk, query, take, out, &taken) : SQLITE_OK;
     if (code != SQLITE_OK)
         recover(s, code, false);
     return taken;

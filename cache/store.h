@@ -71,6 +71,11 @@ typedef bool store_take(sqlite3_stmt *row, void *out);
 int store_bind(sqlite3_stmt *prepared, const store_value *values, int count);
 int store_execute(sqlite3 *db, const store_statement *statement, store_take *take, void *out,
                   bool *taken);
+/* Keeps the query prepared for the next time, until store_close(). `taken` may not be NULL. */
+int store_query(sqlite3 *db, const store_statement *query, store_take *take, void *out,
+                bool *taken);
+/* Takes NULL. */
+void store_close(sqlite3 *db);
 int store_ask_number(sqlite3 *db, const char *sql, int64_t *number);
 void store_harden(sqlite3 *db);
 int store_identify(sqlite3 *db, const store_schema *schema, bool *empty);
