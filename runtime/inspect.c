@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/problem.h"
+#include "runtime/sharing/turn.h"
 #include "tuner/tuner.h"
 
 enum { BENCH_SAMPLES = 31, FEWEST_BENCH_SAMPLES = 5 };
@@ -50,7 +51,10 @@ bsk_status bsk_measure_ceilings(bsk_context *context, bsk_ceilings *ceilings)
     REQUIRE(ceilings);
     stored_ceilings found;
     context_enter(context);
+    timing_turn turn;
+    turn_take(&turn, NULL, NULL);
     const bsk_status status = measure_and_store(context, &found);
+    turn_end(&turn);
     *ceilings = (bsk_ceilings){found.read_bytes, found.integer_products, found.float_products};
     return context_leave(context, status);
 }
@@ -114,7 +118,11 @@ bsk_status bsk_bench(bsk_context *context, const bsk_shape *shape, int64_t token
     REQUIRE(shape);
     REQUIRE(result);
     context_enter(context);
-    return context_leave(context, bench(context, shape, tokens, result));
+    timing_turn turn;
+    turn_take(&turn, NULL, NULL);
+    const bsk_status status = bench(context, shape, tokens, result);
+    turn_end(&turn);
+    return context_leave(context, status);
 }
 
 static bsk_status check_again(bsk_context *context, const kernel_request *request,

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -195,17 +196,12 @@ static void racing_tuners_end_on_one_winner(void **state)
     free(second);
 }
 
-static bool for_ever(void *user)
-{
-    return true;
-}
-
 /* Two processes that were inside a turn at once would find the other's mark. */
 static bool take_turns(int index, const void *mark)
 {
     for (int i = 0; i < 10; i++) {
         timing_turn turn;
-        turn_take(&turn, for_ever, NULL);
+        turn_take(&turn, NULL, NULL);
         assert_true(turn.held && mkdir(mark, 0700) == 0);
         usleep(2000);
         assert_int_equal(rmdir(mark), 0);
@@ -223,7 +219,7 @@ static void turns_do_not_overlap(void **state)
 static void hold_the_turn_and_stop(const void *user)
 {
     timing_turn turn;
-    turn_take(&turn, for_ever, NULL);
+    turn_take(&turn, NULL, NULL);
     raise(SIGSTOP);
 }
 
@@ -250,6 +246,31 @@ static void nothing_is_timed_in_anothers_turn_and_the_wait_is_bounded(void **sta
     EXPECT_OK(bsk_tune(context, &params));
     bsk_context_destroy(context);
     kill_child(holder);
+}
+
+static void bench_once(const void *user)
+{
+    bsk_context *context = open_context((bsk_context_params){.threads = 2, .cache = warm.text});
+    EXPECT_OK(bsk_bench(context, &shape, 1, &(bsk_result){0}));
+}
+
+/* Who waits for a turn holds the gate. */
+static void a_bench_waits_for_its_turn(void **state)
+{
+    timing_turn turn;
+    turn_take(&turn, NULL, NULL);
+    const pid_t child = start_child(bench_once, NULL);
+    const int gate = open(path_in(&warm, "turn.gate").text, O_RDONLY);
+    for (; flock(gate, LOCK_EX | LOCK_NB) == 0; usleep(2000)) {
+        flock(gate, LOCK_UN);
+        turn_show_life(&turn);
+        assert_int_equal(waitpid(child, NULL, WNOHANG), 0);
+    }
+    close(gate);
+    turn_end(&turn);
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
 }
 
 /* Where this process may not mount, it is enough that no code is mapped from the folder. */
@@ -289,7 +310,9 @@ int main(void)
         cmocka_unit_test_setup(racing_tuners_end_on_one_winner, reset),
         cmocka_unit_test_setup(turns_do_not_overlap, reset),
         cmocka_unit_test_setup(nothing_is_timed_in_anothers_turn_and_the_wait_is_bounded, reset),
+        cmocka_unit_test_setup(a_bench_waits_for_its_turn, reset),
         cmocka_unit_test_setup(cold_and_warm_starts_need_no_executable_folder, reset),
     };
+    cmocka_set_test_filter(getenv("BESPOKE_TEST_FILTER"));
     return cmocka_run_group_tests(tests, set_up, support_end);
 }
