@@ -103,6 +103,12 @@ static exit_code open_with_filters(cache_task *task)
     return code;
 }
 
+static bool is_model(const char *path)
+{
+    const char *ending = strrchr(path, '.');
+    return ending && strcasecmp(ending, ".gguf") == 0;
+}
+
 static exit_code gather_sources(cache_task *task, int first)
 {
     double timeout = 60;
@@ -117,6 +123,10 @@ static exit_code gather_sources(cache_task *task, int first)
         source->name = task->line->operands[i];
         if (is_url(source->name))
             code = download(source, timeout, room);
+        else if (is_model(source->name))
+            code =
+                fail(EXIT_USAGE, "%s is a model, not a file of choices; did you mean --model %s?",
+                     source->name, source->name);
         room -= source->size;
     }
     return code;

@@ -128,6 +128,19 @@ static void pruning_keeps_an_old_winner_until_it_has_a_successor(void **state)
     bsk_context_destroy(context);
 }
 
+static void a_shape_brings_the_choices_of_its_wide_twin(void **state)
+{
+    const test_path cache = new_folder();
+    bsk_context *context = open_context((bsk_context_params){.cache = cache.text, .growth = 500});
+    const bsk_shape grid = {"iq2_xxs", 16, 256};
+    EXPECT_OK(bsk_tune(context, &(bsk_tune_params){&grid, 1, BSK_NO_SEARCH, .tokens = 1}));
+    bsk_cache_counts counts;
+    EXPECT_OK(
+        bsk_cache_list(context, &(bsk_cache_params){.shapes = &grid, .shape_count = 1}, &counts));
+    assert_int_equal(counts.choices, 2);
+    bsk_context_destroy(context);
+}
+
 static void bad_arguments_are_named(void **state)
 {
     bsk_context *context = open_context((bsk_context_params){.cache = tuned.text});
@@ -218,6 +231,7 @@ int main(void)
         cmocka_unit_test(a_shared_folder_does_too_and_is_not_copied),
         cmocka_unit_test(knobs_are_checked_against_the_space),
         cmocka_unit_test(pruning_keeps_an_old_winner_until_it_has_a_successor),
+        cmocka_unit_test(a_shape_brings_the_choices_of_its_wide_twin),
         cmocka_unit_test(bad_arguments_are_named),
         cmocka_unit_test(winners_from_elsewhere_become_valid_seeds),
         cmocka_unit_test(a_long_history_keeps_its_ends_and_its_leaps),

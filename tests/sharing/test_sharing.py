@@ -60,6 +60,7 @@ class Cache(SharingTest):
         self.assertEqual(len(self.choices("--device", "'S 100% c")), 2)
         self.assertEqual(len(self.choices("--device", "M%p")), 0)
         self.assertEqual({c["rows"] for c in self.choices("--model", model)}, {8})
+        self.assert_refused("did you mean --model", "cache", "list", model, code=2)
         both = ("--device", "cpu", "--model", model)
         self.assertEqual(self.report("cache", "export", self.export, *both)["changed"], buckets - 1)
         self.assertEqual(self.report("cache", "prune", *both)["changed"], buckets - 1)
