@@ -4,35 +4,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "runtime/problem.h"
 #include "tuner/tuner.h"
 
 static const char usage[] =
-    "Usage: exhaust compile|measure|refine|rank FORMAT ROWS COLS TOKENS SPACE.csv FIXED "
-    "[KNOBS...]\n"
+    "Usage: exhaust compile|measure|rank FORMAT ROWS COLS TOKENS SPACE.csv FIXED [KNOBS...]\n"
     "  compile  only puts every kernel in the cache, which needs no quiet machine\n"
-    "  measure  appends each choice's time over the default's to SPACE.csv, for replay too\n"
-    "  refine   times the fastest of those more carefully, and sorts the file\n"
-    "  rank     races the best of a refined file against each KNOBS\n"
-    "The first two can be stopped, and go on where they were. FIXED narrows the space to some\n"
-    "knobs' values, such as 'activations=int8', or is ''.";
+    "  measure  writes each choice's time to SPACE.csv, fastest first, for replay too\n"
+    "  rank     races the best of that file against each KNOBS\n"
+    "FIXED narrows the space to some knobs' values, such as 'activations=int8', or is ''.";
 
-enum { MAX_POINTS = 1 << 20 };
+enum { MAX_POINTS = 1 << 16, PASSES = 32, NEIGHBOURS = 8 };
 static const double effort = 1.2e8, careful_effort = 4e8;
 
 typedef struct {
     knob_set knobs;
-    double ratio;
+    double cost;
+    int taken, samples[PASSES]; /* indices into `timeline` */
 } entry;
+
+/* The machine's speed drifts, so each sample is divided by its `drift`. */
+static struct {
+    double seconds, excess, drift;
+} timeline[MAX_POINTS * PASSES];
 
 static bsk_context *context;
 static tuning_problem problem;
 static const knob_table *table;
 static knob_set fixed, unset;
-static entry *entries;
-static int count;
+static entry entries[MAX_POINTS];
+static int count, sampled;
 
 static void list_entries(knob_set knobs, int knob)
 {
@@ -73,60 +75,86 @@ static void compile_all(void)
     }
 }
 
-/* Returns how many rows the file has; -1 if it has no header yet. */
-static int read_entries(FILE *file)
+static int by_cost(const void *x, const void *y)
 {
-    char line[1024];
-    int done = -1;
-    for (rewind(file); done < count && fgets(line, sizeof line, file); done++) {
-        char *rest = line;
-        for (int knob = 0; done >= 0 && knob < table->count; knob++, rest += *rest == ',')
-            entries[done].knobs.value[knob] = (int)strtol(rest, &rest, 10);
-        if (done >= 0 && !space_holds(&problem.space, &entries[done].knobs))
-            errx(1, "row %d is not in this problem's space", done + 1);
-        if (done >= 0)
-            entries[done].ratio = strtod(rest, NULL) > 0 ? strtod(rest, NULL) : HUGE_VAL;
-    }
-    fseek(file, 0, SEEK_END);
-    return done;
+    const double first = ((const entry *)x)->cost, second = ((const entry *)y)->cost;
+    return (first > second) - (first < second);
 }
 
-static void write_header(FILE *file)
+/* In a new order each time, so that no choice always has the same neighbours. */
+static void sample_first(int size)
+{
+    for (int i = 0; i < size; i++) {
+        entry *e = &entries[i + (int)(drand48() * (size - i))];
+        timeline[sampled].seconds = seconds_of(&e->knobs, effort);
+        timeline[sampled].drift = 1;
+        e->samples[e->taken++] = sampled++;
+        const entry done = *e;
+        *e = entries[i];
+        entries[i] = done;
+    }
+}
+
+static void estimate_cost(entry *e)
+{
+    double values[PASSES];
+    for (int i = 0; i < e->taken; i++)
+        values[i] = timeline[e->samples[i]].seconds / timeline[e->samples[i]].drift;
+    e->cost = tuner_median(values, e->taken);
+    for (int i = 0; i < e->taken; i++)
+        timeline[e->samples[i]].excess =
+            isfinite(e->cost) ? timeline[e->samples[i]].seconds / e->cost : 1;
+}
+
+/* The drift at a sample is how far those around it were from their choices' costs. */
+static void estimate_drift(int at)
+{
+    double values[2 * NEIGHBOURS];
+    int found = 0;
+    for (int i = at - NEIGHBOURS; i <= at + NEIGHBOURS; i++)
+        if (i >= 0 && i < sampled && i != at)
+            values[found++] = timeline[i].excess;
+    timeline[at].drift = tuner_median(values, found);
+}
+
+/* Ever fewer get ever more samples, so those near the top are known to within a percent. */
+static void measure(void)
+{
+    static const int stages[][2] = {{1, 2}, {2, 5}, {4, 13}, {16, PASSES}}; /* 1 in N, passes */
+    for (int stage = 0, pass = 0; pass < PASSES; stage++) {
+        for (; pass < stages[stage][1]; pass++)
+            sample_first((int)ceil_div(count, stages[stage][0]));
+        for (int round = 0; round < 4; round++) {
+            for (int at = 0; round && at < sampled; at++)
+                estimate_drift(at);
+            for (int i = 0; i < count; i++)
+                estimate_cost(&entries[i]);
+        }
+        qsort(entries, (size_t)count, sizeof *entries, by_cost);
+    }
+}
+
+static void write_entries(FILE *file)
 {
     for (int knob = 0; knob < table->count; knob++)
         fprintf(file, "%s,", table->rows[knob].name);
-    fputs("ratio\n", file);
+    fputs("ms\n", file);
+    for (const entry *e = entries; e < entries + count; e++) {
+        for (int knob = 0; knob < table->count; knob++)
+            fprintf(file, "%d,", e->knobs.value[knob]);
+        fprintf(file, isfinite(e->cost) ? "%.5g\n" : "failed\n", 1e3 * e->cost);
+    }
 }
 
-static void write_entry(FILE *file, const entry *e)
+static void read_entries(FILE *file)
 {
-    for (int knob = 0; knob < table->count; knob++)
-        fprintf(file, "%d,", e->knobs.value[knob]);
-    fprintf(file, isfinite(e->ratio) ? "%.4f\n" : "failed\n", e->ratio);
-    fflush(file);
-}
-
-/* The default is timed before each few, and the median of its latest samples follows the drift.
- * A choice that might be among the best gets the median of three samples. */
-static void measure_rest(FILE *file, const knob_set *usual)
-{
-    enum { WINDOW = 5, EVERY = 3 };
-    const int done = read_entries(file);
-    if (done < 0)
-        write_header(file);
-    double latest[WINDOW], sorted[WINDOW];
-    for (int i = 0; i < WINDOW; i++)
-        latest[i] = seconds_of(usual, effort);
-    for (int i = done > 0 ? done : 0; i < count; i++) {
-        if (i % EVERY == 0)
-            latest[i / EVERY % WINDOW] = seconds_of(usual, effort);
-        const double base = tuner_median(memcpy(sorted, latest, sizeof latest), WINDOW);
-        double samples[3] = {seconds_of(&entries[i].knobs, effort)};
-        const int taken = samples[0] < 1.1 * base ? 3 : 1;
-        for (int more = 1; more < taken; more++)
-            samples[more] = seconds_of(&entries[i].knobs, effort);
-        entries[i].ratio = tuner_median(samples, taken) / base;
-        write_entry(file, &entries[i]);
+    char line[1024];
+    for (int row = -1; row < count; row++) {
+        char *rest = fgets(line, sizeof line, file);
+        for (int knob = 0; rest && row >= 0 && knob < table->count; knob++, rest += *rest == ',')
+            entries[row].knobs.value[knob] = (int)strtol(rest, &rest, 10);
+        if (!rest || (row >= 0 && !space_holds(&problem.space, &entries[row].knobs)))
+            errx(1, "the file is not this problem's space: run 'exhaust measure'");
     }
 }
 
@@ -135,63 +163,49 @@ static double sample(void *runners, int runner)
     return seconds_of(&((const knob_set *)runners)[runner], careful_effort);
 }
 
-static int by_ratio(const void *x, const void *y)
-{
-    const double first = ((const entry *)x)->ratio, second = ((const entry *)y)->ratio;
-    return (first > second) - (first < second);
-}
-
 /* Times the first entries against `base` again, and sorts them. */
-static void retime(int size, const knob_set *base, int rounds)
+static void retime(int size, const knob_set *base)
 {
     for (int at = 0; at < size; at += TUNER_MAX_RUNNERS - 1) {
         knob_set runners[TUNER_MAX_RUNNERS] = {*base};
         int taken = 1;
         for (; taken < TUNER_MAX_RUNNERS && at + taken <= size; taken++)
             runners[taken] = entries[at + taken - 1].knobs;
-        const tuner_outcome outcome =
-            tuner_run_race(&(tuner_race){taken, rounds, rounds, sample, NULL, runners});
+        const tuner_outcome outcome = tuner_run_race(
+            &(tuner_race){taken, TUNER_MAX_ROUNDS, TUNER_MAX_ROUNDS, sample, NULL, runners});
         for (int i = 1; i < taken; i++)
-            entries[at + i - 1].ratio = outcome.ratio[i];
+            entries[at + i - 1].cost = outcome.ratio[i];
     }
-    qsort(entries, (size_t)size, sizeof *entries, by_ratio);
-}
-
-/* Ever fewer get ever more samples, until no lucky one is left at the top. */
-static void refine(FILE *file, const knob_set *usual)
-{
-    static const int stages[][2] = {
-        {350, 5}, {70, 16}, {28, TUNER_MAX_ROUNDS}, {14, TUNER_MAX_ROUNDS}};
-    for (size_t i = 0; i < sizeof stages / sizeof *stages; i++) {
-        qsort(entries, (size_t)count, sizeof *entries, by_ratio);
-        retime(count < stages[i][0] ? count : stages[i][0], usual, stages[i][1]);
-    }
-    if (ftruncate(fileno(file), 0) != 0)
-        err(1, "rewriting the file");
-    write_header(file);
-    for (int i = 0; i < count; i++)
-        write_entry(file, &entries[i]);
+    qsort(entries, (size_t)size, sizeof *entries, by_cost);
 }
 
 /* The last race is a new one, so that the best does not profit from the luck that picked it. */
 static void rank(const knob_set *usual, char **texts, int text_count)
 {
-    retime(count < TUNER_MAX_RUNNERS ? count : TUNER_MAX_RUNNERS - 1, usual, TUNER_MAX_ROUNDS);
+    retime(count < TUNER_MAX_RUNNERS ? count : TUNER_MAX_RUNNERS - 1, usual);
     const knob_set best = entries[0].knobs;
     char text[KNOBS_TEXT];
     knobs_print(table, &best, text);
-    printf("The best takes %.3f of the default's time: %s\n", entries[0].ratio, text);
+    printf("The best takes %.3f of the default's time: %s\n", entries[0].cost, text);
     for (int i = 0; i < text_count; i++) {
         entries[i].knobs = *usual;
         if (!knobs_parse(table, texts[i], &entries[i].knobs) ||
             !space_holds(&problem.space, &entries[i].knobs))
             errx(2, "'%s' is not in the space", texts[i]);
     }
-    retime(text_count, &best, TUNER_MAX_ROUNDS);
+    retime(text_count, &best);
     for (int i = 0; i < text_count; i++) {
         knobs_print(table, &entries[i].knobs, text);
-        printf("%.3f of the best's time: %s\n", entries[i].ratio, text);
+        printf("%.3f of the best's time: %s\n", entries[i].cost, text);
     }
+}
+
+static FILE *open_file(const char *path, const char *mode)
+{
+    FILE *file = fopen(path, mode);
+    if (!file)
+        err(1, "%s", path);
+    return file;
 }
 
 int main(int argc, char **argv)
@@ -208,25 +222,24 @@ int main(int argc, char **argv)
     fixed = unset = knobs_unset(table);
     if (!knobs_parse(table, argv[7], &fixed))
         errx(2, "'%s' is not a list of knobs", argv[7]);
-    FILE *file = fopen(argv[6], "a+");
-    if (!file || !(entries = calloc(MAX_POINTS, sizeof *entries)))
-        err(1, "%s", argv[6]);
     list_entries((knob_set){0}, 0);
     fprintf(stderr, "%d choices\n", count);
-    const knob_set usual = found->key.operation->default_knobs(&problem.space);
-    if (strcmp(argv[1], "compile") == 0)
+    if (strcmp(argv[1], "compile") == 0) {
         compile_all();
-    else if (strcmp(argv[1], "measure") == 0)
-        measure_rest(file, &usual);
-    else if (read_entries(file) < count)
-        errx(1, "the file is not finished: run 'exhaust measure'");
-    else if (strcmp(argv[1], "refine") == 0)
-        refine(file, &usual);
-    else if (strcmp(argv[1], "rank") == 0)
+    } else if (strcmp(argv[1], "measure") == 0) {
+        FILE *file = open_file(argv[6], "w");
+        measure();
+        write_entries(file);
+        fclose(file);
+    } else if (strcmp(argv[1], "rank") == 0) {
+        FILE *file = open_file(argv[6], "r");
+        read_entries(file);
+        fclose(file);
+        const knob_set usual = found->key.operation->default_knobs(&problem.space);
         rank(&usual, argv + FIRST_KNOBS, argc - FIRST_KNOBS);
-    else
+    } else {
         errx(2, "no such step\n%s", usage);
-    fclose(file);
+    }
     worker_stop(&context->worker);
     bsk_context_destroy(context);
     return 0;

@@ -146,7 +146,7 @@ def space(machine: Machine) -> None:
     """Three tunings of 10 s against an exhaustive run, then a search with and without a seed."""
     tables = [machine.folder / name for name in ("problem.csv", "neighbour.csv")]
     for problem, table in zip((PROBLEM, NEIGHBOUR), tables, strict=True):
-        for step in ("compile", "measure", "refine"):
+        for step in ("compile", "measure"):
             machine.run("bench/search/exhaust", step, *problem, table, FIXED)
     tunings = [
         machine.another().bespoke("tune", "--budget", "10", *only(PROBLEM)) for _ in range(3)
