@@ -4,7 +4,6 @@
 #include "runtime/formats/twin.h"
 
 #include <locale.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -301,12 +300,11 @@ typedef struct {
     bool widen;
     const uint8_t *source;
     uint8_t *target;
-    int64_t blocks;
-    _Atomic int64_t next;
 } conversion;
 
-static void convert_block(const conversion *c, int64_t block)
+static void convert_block(const void *work, int64_t block)
 {
+    const conversion *c = work;
     const format_twin *twin = c->twin;
     const block_map from = c->widen ? twin->narrow : twin->wide,
                     to = c->widen ? twin->wide : twin->narrow;
@@ -323,18 +321,11 @@ static void convert_block(const conversion *c, int64_t block)
             (uint8_t)((values[run->value] >> run->from & ((1u << run->bits) - 1)) << run->shift);
 }
 
-static void convert_blocks(void *work, int thread)
-{
-    conversion *c = work;
-    for (int64_t first; (first = atomic_fetch_add(&c->next, BLOCKS_A_TURN)) < c->blocks;)
-        for (int64_t block = first; block < min_i64(first + BLOCKS_A_TURN, c->blocks); block++)
-            convert_block(c, block);
-}
-
 void twin_convert(thread_pool *pool, const format_twin *twin, bool widen, const uint8_t *source,
                   uint8_t *target, int64_t blocks) // NOLINT(readability-non-const-parameter)
 {
-    pool_run(pool, convert_blocks, &(conversion){twin, widen, source, target, blocks});
+    pool_for(pool, blocks, BLOCKS_A_TURN, convert_block,
+             &(conversion){twin, widen, source, target});
 }
 
 shape_entry *twin_shape(bsk_context *context, const shape_entry *shape)
