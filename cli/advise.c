@@ -18,6 +18,7 @@ static const char prompt_speed[] = "prompt_tokens_per_second";
 static const char generation_speed[] = "generated_tokens_per_second";
 static const double second_round_ends = 100; /* seconds */
 static const double quiet_spread = 0.25;
+static const double equal_speeds = 0.05; /* differ by less than this share */
 /* About what the usual four-bit formats lose. */
 static const double usual_error = 0.085;
 
@@ -45,7 +46,7 @@ static exit_code add_candidate(const source_model *model, const char *format, do
                                json_t *candidates)
 {
     const double fallback = candidate_fallback(model, format);
-    if (fallback < 0 || fallback == 1 || formats_weight_bytes(format) > 2)
+    if (fallback < 0 || fallback == 1 || source_weight_bytes(model, format) > 2)
         return EXIT_OK;
     const double bytes = candidate_bytes(model, format);
     double error;
@@ -83,37 +84,32 @@ static exit_code list_candidates(const command_line *line, const source_model *m
         if (bsk_format_describe(model->context, option_nth(line, &only_option, i), &info))
             return fail(EXIT_USAGE, "--format: %s", bsk_last_error());
     exit_code code = EXIT_OK;
-    for (int i = 0; !code && formats_name(i); i++) {
+    for (int i = 0; !code && formats_name(i) && !interrupted(); i++) {
         progress_show(0, formats_name(i));
         if (is_wanted(line, formats_name(i)))
             code = add_candidate(model, formats_name(i), limit, candidates);
     }
-    if (!code && !json_array_size(candidates))
+    if (!code && !json_array_size(candidates) && !interrupted())
         return fail(
             EXIT_FAILED,
             "those formats have over 16 bits, or blocks that do not divide the model's rows");
     return code;
 }
 
-/* Keeps the higher of this speed and an earlier one, and raises `spread` to their difference. */
-static exit_code time_batch(const source_model *model, json_t *candidate, int64_t tokens,
-                            double other_seconds, double *spread)
+static exit_code set_speeds(source_model *model, json_t *candidate, int round, double attention)
 {
-    const char *key = tokens > 1 ? prompt_speed : generation_speed;
-    double seconds;
-    if (candidate_seconds(model, text_of(candidate, "format"), tokens, &seconds))
+    const char *format = text_of(candidate, "format");
+    double prompt, token;
+    if (candidate_seconds(model, format, PROMPT_TOKENS, round, &prompt) ||
+        candidate_seconds(model, format, 1, round, &token))
         return fail_in_library();
-    const double speed = (double)tokens / (seconds + other_seconds),
-                 earlier = number_of(candidate, key);
-    if (earlier > 0)
-        *spread = fmax(*spread, fabs(speed - earlier) / fmax(speed, earlier));
-    json_object_set_new(candidate, key, figure(fmax(speed, earlier)));
+    json_object_set_new(candidate, prompt_speed, figure(PROMPT_TOKENS / (prompt + attention)));
+    json_object_set_new(candidate, generation_speed, figure(1 / token));
     return EXIT_OK;
 }
 
 /* A second round, while time allows, repairs what a burst of other work did to the first. */
-static exit_code time_candidates(const source_model *model, json_t *candidates, double deadline,
-                                 double *spread)
+static exit_code time_candidates(source_model *model, json_t *candidates, double deadline)
 {
     size_t count = 0;
     while (flag_of(json_array_get(candidates, count), "fits"))
@@ -121,29 +117,31 @@ static exit_code time_candidates(const source_model *model, json_t *candidates, 
     double attention = 0;
     exit_code code =
         count && source_attention_seconds(model, &attention) ? fail_in_library() : EXIT_OK;
-    for (size_t turn = 0; !code && turn < 2 * count && (turn < count || seconds_now() < deadline);
-         turn++) {
+    for (size_t turn = 0; !code && turn < 2 * count && !interrupted(); turn++) {
         json_t *candidate = json_array_get(candidates, turn % count);
         progress_show((double)turn / (double)(2 * count), text_of(candidate, "format"));
-        if (!(code = time_batch(model, candidate, PROMPT_TOKENS, attention, spread)))
-            code = time_batch(model, candidate, 1, 0, spread);
+        code = set_speeds(model, candidate, 1 + (turn >= count && seconds_now() < deadline),
+                          attention);
     }
     return code;
 }
 
 static bool beats(const json_t *one, const json_t *other)
 {
-    static const struct {
+    const struct {
         const char *key;
-        double sign;
-    } counts[] = {{"bytes", -1}, {"weight_error", -1}, {prompt_speed, 1}, {generation_speed, 1}};
+        double sign, slack;
+    } counts[] = {{"bytes", -1},
+                  {"weight_error", -1},
+                  {prompt_speed, 1, equal_speeds},
+                  {generation_speed, 1, equal_speeds}};
     bool ahead = false;
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        const double lead =
-            counts[i].sign * (number_of(one, counts[i].key) - number_of(other, counts[i].key));
-        if (lead < 0)
+        const double x = number_of(one, counts[i].key), y = number_of(other, counts[i].key);
+        const double lead = counts[i].sign * (x - y), slack = counts[i].slack * fmax(x, y);
+        if (lead < -slack)
             return false;
-        ahead |= lead > 0;
+        ahead |= lead > slack;
     }
     return ahead;
 }
@@ -174,8 +172,8 @@ static bool is_better_pick(const json_t *one, const json_t *other, double allowe
                              fmax(error_when_made(other), allowed)};
     if (errors[0] != errors[1])
         return errors[0] < errors[1];
-    const double lead = number_of(one, generation_speed) - number_of(other, generation_speed);
-    return lead > 0 || (lead == 0 && beats(one, other));
+    return beats(one, other) || (!beats(other, one) && number_of(one, generation_speed) >
+                                                           number_of(other, generation_speed));
 }
 
 /* llama-quantize does not know users' formats. */
@@ -252,10 +250,12 @@ static exit_code advise(const command_line *line, source_model *model, double li
     const double deadline = seconds_now() + second_round_ends;
     exit_code code = source_read(model);
     json_t *candidates = json_array();
-    double spread = 0;
+    catch_signals();
     if (!code && !(code = list_candidates(line, model, limit, candidates)))
-        code = time_candidates(model, candidates, deadline, &spread);
+        code = time_candidates(model, candidates, deadline);
     progress_hide();
+    if (interrupted())
+        code = fail(EXIT_INTERRUPTED, "interrupted");
     if (code) {
         json_decref(candidates);
         return code;
@@ -265,11 +265,11 @@ static exit_code advise(const command_line *line, source_model *model, double li
     mark_unbeaten(candidates);
     const char *format = pick(candidates, isfinite(limit) ? 0 : usual_error);
     json_object_update_new(
-        report,
-        json_pack("{so so so sf sf so ss? so}", "device", device_json(&device), "model",
-                  printable("%s", model->path), "max_size", figure(limit), "quantized_share",
-                  model->quantized_share, "timing_spread", spread, "candidates", candidates, "pick",
-                  format, "command", format ? quantize_command(model, format) : json_null()));
+        report, json_pack("{so so so sf sf so ss? so}", "device", device_json(&device), "model",
+                          printable("%s", model->path), "max_size", figure(limit),
+                          "quantized_share", model->quantized_share, "timing_spread", model->spread,
+                          "candidates", candidates, "pick", format, "command",
+                          format ? quantize_command(model, format) : json_null()));
     const json_t *smallest = json_array_get(candidates, 0);
     if (flag_of(smallest, "fits"))
         return EXIT_OK;
@@ -283,32 +283,36 @@ static exit_code run(const command_line *line, json_t *report)
     double limit = HUGE_VAL;
     source_model *model = allocated(calloc(1, sizeof *model));
     model->path = line->operands[0];
+    model->timings = json_object();
     exit_code code = size ? parse_size(size, &limit) : EXIT_OK;
     if (!code && !(code = device_open_with(line, (bsk_context_params){.budget = BSK_NO_SEARCH},
                                            &model->context)))
         code = advise(line, model, limit, report);
     bsk_context_destroy(model->context);
     gguf_free(&model->header);
+    json_decref(model->timings);
     free(model);
     return code;
 }
 
 static json_t *speed_cell(const json_t *candidate, const char *key)
 {
-    return number_of(candidate, key) > 0 ? printable("%.1f", number_of(candidate, key))
-                                         : json_string("-");
+    return number_of(candidate, key) > 0
+               ? printable("%.*f", number_of(candidate, key) < 100, number_of(candidate, key))
+               : json_string("-");
 }
 
 static json_t *candidate_row(const json_t *candidate, const char *picked)
 {
     const char *format = text_of(candidate, "format");
     const double fallback = number_of(candidate, "fallback_share");
-    const char *verdict = picked && strcmp(picked, format) == 0 ? "* pick"
-                          : flag_of(candidate, "unbeaten")      ? "*"
-                          : flag_of(candidate, "fits")          ? ""
-                                                                : "too large";
+    json_t *verdict = printable("%s%s",
+                                flag_of(candidate, "unbeaten") ? "*"
+                                : flag_of(candidate, "fits")   ? ""
+                                                               : "too large",
+                                picked && strcmp(picked, format) == 0 ? " pick" : "");
     return json_pack(
-        "[sooooos]", format, printable("%.1f", number_of(candidate, "bytes") / (1 << 20)),
+        "[soooooo]", format, printable("%.1f", number_of(candidate, "bytes") / (1 << 20)),
         speed_cell(candidate, prompt_speed), speed_cell(candidate, generation_speed),
         printable("%.2f%%", 100 * number_of(candidate, "weight_error")),
         fallback > 0 ? printable("%.0f%%", 100 * fallback) : json_string("-"), verdict);
@@ -327,13 +331,13 @@ static void print(const json_t *report)
         json_array_append_new(rows, candidate_row(each, text_of(report, "pick")));
     table_print_rows(rows);
     json_decref(rows);
-    printf("\n* No other format beats it on all four counts.\n"
+    printf("\n* No other format beats it on all four counts. Speeds within %.0f%% are equal.\n"
            "Speeds are summed from timings of the model's kernels, for a prompt of %d tokens.\n"
            "Errors are of Bespoke's quantizer; llama-quantize doubles them in q2_0, tq1_0 and "
            "tq2_0.\n",
-           PROMPT_TOKENS);
+           100 * equal_speeds, PROMPT_TOKENS);
     if (number_of(report, "timing_spread") > quiet_spread)
-        printf("Two timings of one format differed by up to %.0f%%. For surer speeds, stop other "
+        printf("Two timings of one kernel differed by up to %.0f%%. For surer speeds, stop other "
                "work.\n",
                100 * number_of(report, "timing_spread"));
     if (number_of(report, "quantized_share") > 0)

@@ -1,6 +1,7 @@
 #include "candidates.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,14 @@ static double converted_weights(const gguf_header *header)
     for (size_t i = 0; i < header->tensor_count; i++)
         count += is_converted(&header->tensors[i]) ? (double)header->tensors[i].elements : 0;
     return count;
+}
+
+double source_weight_bytes(const source_model *model, const char *format)
+{
+    bsk_format_info info;
+    return bsk_format_describe(model->context, format, &info)
+               ? 0
+               : (double)info.block_bytes / info.block_elements;
 }
 
 static exit_code read_row(source_model *model, const gguf_tensor *tensor, uint64_t row,
@@ -63,7 +72,7 @@ exit_code source_read(source_model *model)
         if (reason)
             code = fail(EXIT_FAILED, "%s: cannot read tensor '%s': %s", model->path, tensor->name,
                         json_string_value(reason));
-        else if (formats_weight_bytes(gguf_find_type(tensor->type)->name) < 2)
+        else if (source_weight_bytes(model, gguf_find_type(tensor->type)->name) < 2)
             model->quantized_share += (double)tensor->elements / total;
         json_decref(reason);
         for (double at;
@@ -82,7 +91,9 @@ static int block_of(const source_model *model, const char *format)
     return bsk_format_describe(model->context, format, &info) ? 1 : info.block_elements;
 }
 
-const char *candidate_format(const source_model *model, const char *format, int64_t cols)
+/* The format that a matrix gets, which is another if its rows are not whole blocks. NULL if
+ * there is none. */
+static const char *candidate_format(const source_model *model, const char *format, int64_t cols)
 {
     static const char *const fallbacks[][2] = {
         {"iq[123]_*", "iq4_nl"}, {"iq4_xs", "iq4_nl"}, {"q2_[0K]", "q4_0"}, {"q3_K", "q4_0"},
@@ -117,10 +128,10 @@ double candidate_bytes(const source_model *model, const char *format)
     for (size_t i = 0; i < model->header.tensor_count; i++) {
         const gguf_tensor *tensor = &model->header.tensors[i];
         if (is_converted(tensor))
-            bytes +=
-                (double)tensor->elements *
-                (formats_weight_bytes(candidate_format(model, format, (int64_t)tensor->extent[0])) -
-                 formats_weight_bytes(gguf_find_type(tensor->type)->name));
+            bytes += (double)tensor->elements *
+                     (source_weight_bytes(
+                          model, candidate_format(model, format, (int64_t)tensor->extent[0])) -
+                      source_weight_bytes(model, gguf_find_type(tensor->type)->name));
     }
     return bytes;
 }
@@ -173,11 +184,10 @@ static matmul_class class_of(const source_model *model, const char *format,
                              const gguf_tensor *tensor, int64_t tokens)
 {
     const int64_t cols = (int64_t)tensor->extent[0], rows = (int64_t)tensor->extent[1];
-    const bool routed = strstr(tensor->name, "_exps") && model->header.facts.experts_used;
     const bool last = strcmp(tensor->name, "output.weight") == 0 ||
                       strcmp(tensor->name, "token_embd.weight") == 0;
-    const double uses = (double)(last ? 1 : tokens) *
-                        (double)(routed ? model->header.facts.experts_used : tensor->extent[2]);
+    const double uses =
+        (double)(last ? 1 : tokens) * (double)model_matrices_used(&model->header, tensor);
     const double each = fmin(ceil(uses / (double)tensor->extent[2]), (double)tokens);
     return (matmul_class){
         {is_converted(tensor) ? candidate_format(model, format, cols) : "f32", rows, cols},
@@ -191,7 +201,29 @@ static bool same_class(const matmul_class *x, const matmul_class *y)
            x->shape.format == y->shape.format;
 }
 
-bsk_status candidate_seconds(const source_model *model, const char *format, int64_t tokens,
+/* Candidates share a class where they fall back to the same format. */
+static bsk_status time_class(source_model *model, const matmul_class *each, int round,
+                             double *seconds)
+{
+    char key[128];
+    snprintf(key, sizeof key, "%s %" PRId64 " %" PRId64 " %" PRId64, each->shape.format,
+             each->shape.rows, each->shape.cols, each->tokens);
+    const json_t *known = json_object_get(model->timings, key);
+    const double earlier = *seconds = number_of(known, "seconds");
+    if (number_of(known, "round") >= round)
+        return BSK_OK;
+    bsk_result result;
+    const bsk_status status = bsk_bench(model->context, &each->shape, each->tokens, &result);
+    if (status)
+        return status;
+    *seconds = known ? fmin(earlier, result.seconds) : result.seconds;
+    model->spread = fmax(model->spread, 1 - *seconds / fmax(earlier, result.seconds));
+    json_object_set_new(model->timings, key,
+                        json_pack("{si sf}", "round", round, "seconds", *seconds));
+    return BSK_OK;
+}
+
+bsk_status candidate_seconds(source_model *model, const char *format, int64_t tokens, int round,
                              double *seconds)
 {
     const gguf_header *header = &model->header;
@@ -214,9 +246,9 @@ bsk_status candidate_seconds(const source_model *model, const char *format, int6
     bsk_status status = BSK_OK;
     *seconds = 0;
     for (const matmul_class *each = classes; !status && each < end; each++) {
-        bsk_result result;
-        if (!(status = bsk_bench(model->context, &each->shape, each->tokens, &result)))
-            *seconds += result.seconds * each->rows / (double)each->shape.rows;
+        double once;
+        status = time_class(model, each, round, &once);
+        *seconds += once * each->rows / (double)each->shape.rows;
     }
     free(classes);
     return status;

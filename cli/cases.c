@@ -1,8 +1,6 @@
 #include "cases.h"
 
 #include <inttypes.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +10,7 @@
 
 enum { STAND_IN_SIZE = 4096 }; /* rows and columns for a format that the model lacks */
 
-enum { MAX_TOKENS = 1 << 16 };
+enum { MAX_TOKENS = 1 << 16, SHAPES_NAMED = 12 };
 
 const option_entry format_option = {"format", "NAME", "only this weight format, such as q4_K"};
 const option_entry shape_option = {"shape", "ROWSxCOLS", "only this matrix: outputs by inputs"};
@@ -21,25 +19,6 @@ const option_entry tokens_option = {"tokens", "N",
 
 const option_entry cache_type_option = {"cache-type", "K[,V]",
                                         "the formats of attention's keys and values (default f16)"};
-
-static atomic_bool interrupted; /* the handler may run on any of the library's threads */
-
-static void note_signal(int number)
-{
-    interrupted = true;
-}
-
-bool cases_interrupted(void)
-{
-    return interrupted;
-}
-
-static void catch_signals(void)
-{
-    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 static exit_code parse_shape(const char *text, case_filter *filter)
 {
@@ -93,7 +72,19 @@ static exit_code choose_cache_formats(case_set *cases)
     return code;
 }
 
-static void drop_unwanted_shapes(case_set *cases)
+/* Names the first few matrices that there are. */
+static exit_code fail_to_match(const shape_list *shapes)
+{
+    char names[SHAPES_NAMED * 64] = "", *end = names;
+    for (size_t i = 0; i < shapes->count && i < SHAPES_NAMED; i++)
+        if (shapes->items[i].operation == BSK_MATMUL)
+            end += snprintf(end, 64, "%s %s %" PRId64 "x%" PRId64, end > names ? "," : "",
+                            shapes->items[i].format, shapes->items[i].rows, shapes->items[i].cols);
+    return fail(EXIT_USAGE, "no matrix has that format and shape; there are%s%s", names,
+                shapes->count > SHAPES_NAMED ? ", ..." : "");
+}
+
+static exit_code drop_unwanted_shapes(case_set *cases)
 {
     const case_filter *only = &cases->only;
     shape_list *shapes = &cases->shapes;
@@ -104,7 +95,10 @@ static void drop_unwanted_shapes(case_set *cases)
             (!only->format || strcasecmp(only->format, shape->format) == 0) &&
             (!only->rows || (only->rows == shape->rows && only->cols == shape->cols)))
             shapes->items[kept++] = *shape;
+    if (!kept)
+        return fail_to_match(shapes);
     shapes->count = kept;
+    return EXIT_OK;
 }
 
 static bool has_format(const shape_list *shapes, const char *format)
@@ -137,6 +131,7 @@ static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipp
     const case_filter *only = &cases->only;
     const command_line *line = cases->line;
     const bool shape_alone = only->rows && !line->operand_count;
+    const bool format_alone = only->format && !line->operand_count;
     exit_code code = check_format_option(cases);
     if (!code)
         code = choose_cache_formats(cases);
@@ -144,13 +139,9 @@ static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipp
         code = model_shapes(cases->context, NULL, &cases->shapes, skipped);
     for (int i = 0; !code && i < line->operand_count; i++)
         code = model_shapes(cases->context, line->operands[i], &cases->shapes, skipped);
-    if (!code && (shape_alone || (every_format && !only->rows)))
+    if (!code && (shape_alone || format_alone || (every_format && !only->rows)))
         code = add_missing_formats(cases);
-    drop_unwanted_shapes(cases);
-    if (!code && !cases->shapes.count)
-        return fail(EXIT_USAGE,
-                    "the model has no such matrix; give --format and --shape without a model");
-    return code;
+    return code ? code : drop_unwanted_shapes(cases);
 }
 
 static void report_run(const case_set *cases, double seconds, json_t *report)
@@ -164,7 +155,7 @@ static void report_run(const case_set *cases, double seconds, json_t *report)
                            json_pack("{so so sI sI sf sb}", "device", device_json(&info), "models",
                                      models, "compiled", (json_int_t)info.compiled, "measured",
                                      (json_int_t)info.measured, "seconds", seconds, "interrupted",
-                                     cases_interrupted()));
+                                     interrupted()));
 }
 
 exit_code cases_run(const command_line *line, bool every_format, exit_code (*work)(case_set *cases),
@@ -189,7 +180,7 @@ exit_code cases_run(const command_line *line, bool every_format, exit_code (*wor
     }
     free(cases);
     if (flag_of(report, "interrupted"))
-        return fail(EXIT_INTERRUPTED, "interrupted; what was finished is kept");
+        return fail(EXIT_INTERRUPTED, "interrupted");
     return code;
 }
 
@@ -198,12 +189,12 @@ exit_code cases_visit(case_set *cases,
 {
     const int64_t chosen = cases->only.tokens;
     exit_code code = EXIT_OK;
-    for (size_t i = 0; i < cases->shapes.count && !code && !interrupted; i++) {
+    for (size_t i = 0; i < cases->shapes.count && !code && !interrupted(); i++) {
         const bsk_shape *shape = &cases->shapes.items[i];
         progress_show((double)i / (double)cases->shapes.count, shape->format);
         int64_t tokens =
             chosen ? chosen : bsk_device_bucket_tokens(cases->context, shape->operation, 0);
-        for (int next = 1; tokens && !code && !interrupted; next++) {
+        for (int next = 1; tokens && !code && !interrupted(); next++) {
             code = visit(cases, shape, tokens);
             tokens = chosen ? 0 : bsk_device_bucket_tokens(cases->context, shape->operation, next);
         }

@@ -1,6 +1,5 @@
 /* What tune, bench and check share: a device, the shapes to work on, and a report of problems. */
-#ifndef CLI_CASES_H
-#define CLI_CASES_H
+#pragma once
 
 #include "model.h"
 #include "options.h"
@@ -32,7 +31,3 @@ exit_code cases_visit(case_set *cases,
                       exit_code (*visit)(case_set *cases, const bsk_shape *shape, int64_t tokens));
 /* Times each of those. */
 exit_code cases_bench(case_set *cases);
-/* Whether SIGINT or SIGTERM has come. */
-bool cases_interrupted(void);
-
-#endif

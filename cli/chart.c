@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { LEFT = 58, RIGHT = 18, TOP = 12, BOTTOM = 42, LINEAR_TICKS = 5 };
+enum { LINEAR_TICKS = 5 };
 
 void html_text(FILE *out, json_t *text)
 {
@@ -63,46 +63,44 @@ static double share_of(const chart_axis *axis, double value)
 
 static double across(const chart *c, double x)
 {
-    return LEFT + share_of(&c->x, x) * (c->width - LEFT - RIGHT);
+    return 100 * share_of(&c->x, x);
 }
 
 static double down(const chart *c, double y)
 {
-    return c->height - BOTTOM - share_of(&c->y, y) * (c->height - TOP - BOTTOM);
+    return 100 - 100 * share_of(&c->y, y);
 }
 
 void chart_line(const chart *c, double x0, double y0, double x1, double y1, const char *classes)
 {
-    fprintf(c->out, "<path class=\"%s\" d=\"M%.1f %.1fL%.1f %.1f\"/>\n", classes, across(c, x0),
-            down(c, y0), across(c, x1), down(c, y1));
+    fprintf(c->out,
+            "<line class=\"%s\" x1=\"%.2f%%\" y1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%.2f%%\"/>\n",
+            classes, across(c, x0), down(c, y0), across(c, x1), down(c, y1));
 }
 
 void chart_begin(chart *c, const char *name)
 {
     const int columns = round_off(&c->x), rows = round_off(&c->y);
-    fprintf(c->out, "<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">\n", c->width,
+    fprintf(c->out, "<div class=\"chart\"><svg height=\"%d\" role=\"img\" aria-label=\"%s\">\n",
             c->height, name);
     for (int i = 0; i <= columns; i++) {
         const double x = tick(&c->x, (double)i / columns);
         chart_line(c, x, c->y.low, x, c->y.high, "grid");
-        fprintf(c->out, "<text x=\"%.1f\" y=\"%d\">%g</text>\n", across(c, x),
-                c->height - BOTTOM + 16, x);
+        fprintf(c->out, "<text x=\"%.2f%%\" y=\"100%%\" dy=\"17\">%g</text>\n", across(c, x), x);
     }
     for (int i = 0; i <= rows; i++) {
         const double y = tick(&c->y, (double)i / rows);
         chart_line(c, c->x.low, y, c->x.high, y, "grid");
-        fprintf(c->out, "<text class=\"end\" x=\"%d\" y=\"%.1f\">%g</text>\n", LEFT - 8,
-                down(c, y) + 4, y);
+        fprintf(c->out, "<text class=\"end\" x=\"-8\" y=\"%.2f%%\" dy=\"4\">%g</text>\n",
+                down(c, y), y);
     }
-    fprintf(c->out, "<text x=\"%d\" y=\"%d\">%s</text>\n", (c->width + LEFT - RIGHT) / 2,
-            c->height - 6, c->x.title);
-    fprintf(c->out, "<text transform=\"translate(12 %d) rotate(-90)\">%s</text>\n",
-            (c->height + TOP - BOTTOM) / 2, c->y.title);
+    fprintf(c->out, "<text x=\"50%%\" y=\"100%%\" dy=\"34\">%s</text>\n", c->x.title);
+    fprintf(c->out, "<text class=\"start\" y=\"-9\">%s</text>\n", c->y.title);
 }
 
 void chart_dot(const chart *c, double x, double y, size_t colour, json_t *tip)
 {
-    fprintf(c->out, "<circle class=\"c%zu\" cx=\"%.1f\" cy=\"%.1f\" r=\"4\"><title>",
+    fprintf(c->out, "<circle class=\"c%zu\" cx=\"%.2f%%\" cy=\"%.2f%%\" r=\"4\"><title>",
             colour % CHART_COLOURS, across(c, x), down(c, y));
     html_text(c->out, tip);
     fputs("</title></circle>\n", c->out);
@@ -110,13 +108,13 @@ void chart_dot(const chart *c, double x, double y, size_t colour, json_t *tip)
 
 void chart_label(const chart *c, double x, double y, const char *text)
 {
-    fprintf(c->out, "<text class=\"end\" x=\"%.1f\" y=\"%.1f\">%s</text>\n", across(c, x) - 6,
-            down(c, y) - 6, text);
+    fprintf(c->out, "<text class=\"end\" x=\"%.2f%%\" y=\"%.2f%%\" dx=\"-6\" dy=\"-6\">%s</text>\n",
+            across(c, x), down(c, y), text);
 }
 
 void chart_end(const chart *c)
 {
-    fputs("</svg>\n", c->out);
+    fputs("</svg></div>\n", c->out);
 }
 
 size_t chart_series(json_t *names, json_t *name)
@@ -130,14 +128,16 @@ size_t chart_series(json_t *names, json_t *name)
     return index;
 }
 
-void chart_legend(FILE *out, const json_t *names)
+void chart_legend(FILE *out, json_t *names, json_t *colours)
 {
     fputs("<p class=\"legend\">", out);
     json_t *name;
     for (size_t i = 0; (name = json_array_get(names, i)); i++) {
-        fprintf(out, "<span><i class=\"c%zu\"></i>", i % CHART_COLOURS);
+        fprintf(out, "<span><i class=\"c%zu\"></i>",
+                chart_series(colours, json_incref(name)) % CHART_COLOURS);
         html_text(out, json_incref(name));
         fputs("</span> ", out);
     }
     fputs("</p>\n", out);
+    json_decref(names);
 }

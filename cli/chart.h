@@ -1,6 +1,6 @@
-/* HTML text and SVG charts. Colours come from the page's classes c0 to c7. */
-#ifndef CLI_CHART_H
-#define CLI_CHART_H
+/* HTML text and SVG charts. Places are percentages, so that a chart takes any width and its text
+ * keeps its size. The page's style gives the margins (.chart) and the colours (.c0 to .c7). */
+#pragma once
 
 #include <stdio.h>
 
@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     FILE *out;
-    int width, height;
+    int height; /* pixels */
     chart_axis x, y;
 } chart;
 
@@ -37,6 +37,5 @@ void chart_end(const chart *c);
 
 /* The index of a name in a JSON array, which gains it if it is new. Releases `name`. */
 size_t chart_series(json_t *names, json_t *name);
-void chart_legend(FILE *out, const json_t *names);
-
-#endif
+/* A name's colour is its index in `colours`. Releases `names`. */
+void chart_legend(FILE *out, json_t *names, json_t *colours);

@@ -24,7 +24,8 @@ static const command_entry *const commands[] = {
     NULL,
 };
 
-const option_entry device_option = {"device", "NAME", "a device that 'bespoke devices' lists"};
+const option_entry device_option = {"device", "NAME",
+                                    "a device that 'bespoke devices' lists (default cpu)"};
 const option_entry threads_option = {"threads", "N",
                                      "threads to use (default: the physical cores)"};
 const option_entry format_file_option = {"format-file", "FILE",

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "devices.h"
-#include "gguf.h"
 #include "table.h"
 
 enum { MAX_FORMAT_FILES = 64 };
@@ -41,15 +40,6 @@ const char *formats_file(const char *name)
 {
     const added_format *format = find_added(name);
     return format ? format->file : NULL;
-}
-
-double formats_weight_bytes(const char *name)
-{
-    const added_format *format = find_added(name);
-    const gguf_type *type = gguf_find_named_type(name);
-    if (format)
-        return (double)format->info.block_bytes / format->info.block_elements;
-    return type ? (double)type->block_bytes / type->block_elements : 0;
 }
 
 static bool is_listed(const char *name)

@@ -1,6 +1,5 @@
 /* The formats that a command knows: the built-in ones, then those of --format-file. */
-#ifndef CLI_FORMATS_H
-#define CLI_FORMATS_H
+#pragma once
 
 #include <bespoke.h>
 
@@ -11,7 +10,3 @@ exit_code formats_load(const command_line *line, bsk_context *context);
 const char *formats_name(int index);
 /* The file that a format came from, or NULL. */
 const char *formats_file(const char *name);
-/* Bytes a weight, in one of those formats or a type of GGUF; else 0. */
-double formats_weight_bytes(const char *name);
-
-#endif

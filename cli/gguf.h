@@ -1,6 +1,5 @@
 /* The header of one GGUF file. */
-#ifndef CLI_GGUF_H
-#define CLI_GGUF_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -53,8 +52,5 @@ void gguf_free(gguf_header *header);
 
 /* NULL for a type that ggml does not define. */
 const gguf_type *gguf_find_type(uint32_t id);
-const gguf_type *gguf_find_named_type(const char *name);
 /* What a file that lacks the magic is instead, as a message. */
 const char *gguf_sniff(FILE *file);
-
-#endif

@@ -8,6 +8,7 @@ static const char error_page[] =
     "an HTML page, not a GGUF file: the download got an error or login page; fetch the file from "
     "its direct link";
 static const char old_ggml[] = "a GGML file from before GGUF; convert the model again";
+static const char compressed[] = "a compressed file; unpack it first";
 
 static const struct {
     const char *pattern, *message;
@@ -21,6 +22,9 @@ static const struct {
     {"<body*", error_page},
     {"{*\"*", "JSON text, such as a server's error message, not a GGUF file"},
     {"PK\3\4*", "a ZIP archive, such as a PyTorch checkpoint; convert the model to GGUF"},
+    {"\x1f\x8b*", compressed},         /* gzip */
+    {"\x28\xb5\x2f\xfd*", compressed}, /* zstd */
+    {"\3757zXZ*", compressed},
     {"lmgg*", old_ggml},
     {"fmgg*", old_ggml},
     {"tjgg*", old_ggml},

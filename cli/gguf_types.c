@@ -1,6 +1,4 @@
 /* ggml's type ids. Formats that the library lacks are here to be named and measured. */
-#include <strings.h>
-
 #include "gguf.h"
 
 static const gguf_type types[GGUF_TYPE_COUNT] = {
@@ -21,12 +19,4 @@ static const gguf_type types[GGUF_TYPE_COUNT] = {
 const gguf_type *gguf_find_type(uint32_t id)
 {
     return id < GGUF_TYPE_COUNT && types[id].name ? &types[id] : NULL;
-}
-
-const gguf_type *gguf_find_named_type(const char *name)
-{
-    for (const gguf_type *type = types; type < types + GGUF_TYPE_COUNT; type++)
-        if (type->name && strcasecmp(type->name, name) == 0)
-            return type;
-    return NULL;
 }

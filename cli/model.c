@@ -82,6 +82,12 @@ bool model_is_matmul(const gguf_tensor *tensor, bool tied)
     return strcmp(tensor->name, "token_embd.weight") == 0 ? tied : !has_other_role(tensor->name);
 }
 
+int64_t model_matrices_used(const gguf_header *model, const gguf_tensor *tensor)
+{
+    const uint64_t used = model->facts.experts_used, all = tensor->extent[2];
+    return (int64_t)(strstr(tensor->name, "_exps") && used && used < all ? used : all);
+}
+
 json_t *model_reason_to_skip(bsk_context *context, const gguf_tensor *tensor)
 {
     const gguf_type *type = gguf_find_type(tensor->type);
@@ -100,12 +106,12 @@ json_t *model_reason_to_skip(bsk_context *context, const gguf_tensor *tensor)
     return NULL;
 }
 
-static exit_code add_matmul(bsk_context *context, const gguf_tensor *tensor, shape_list *shapes,
-                            json_t *skipped)
+static exit_code add_matmul(bsk_context *context, const gguf_header *model,
+                            const gguf_tensor *tensor, shape_list *shapes, json_t *skipped)
 {
     const gguf_type *type = gguf_find_type(tensor->type);
     const bsk_shape shape = {type ? type->name : NULL, (int64_t)tensor->extent[1],
-                             (int64_t)tensor->extent[0], (int64_t)tensor->extent[2]};
+                             (int64_t)tensor->extent[0], model_matrices_used(model, tensor)};
     json_t *reason = model_reason_to_skip(context, tensor);
     if (type && !reason)
         return shapes_add(shapes, shape);
@@ -165,7 +171,7 @@ exit_code model_shapes(bsk_context *context, const char *path, shape_list *shape
     const bool tied = !code && model_is_tied(&model);
     for (size_t i = 0; i < model.tensor_count && !code; i++)
         if (model_is_matmul(&model.tensors[i], tied))
-            code = add_matmul(context, &model.tensors[i], shapes, skipped);
+            code = add_matmul(context, &model, &model.tensors[i], shapes, skipped);
     gguf_free(&model);
     if (!code && !shapes->count)
         return fail(EXIT_FAILED, "%s: nothing to tune: %s", path,

@@ -1,6 +1,5 @@
 /* The matmuls and the attention of a model. */
-#ifndef CLI_MODEL_H
-#define CLI_MODEL_H
+#pragma once
 
 #include <bespoke.h>
 
@@ -19,6 +18,8 @@ exit_code shapes_add(shape_list *shapes, bsk_shape shape);
 /* Whether the table of embeddings is also the output matrix. */
 bool model_is_tied(const gguf_header *model);
 bool model_is_matmul(const gguf_tensor *tensor, bool tied);
+/* How many of a tensor's matrices one token goes through: fewer than all, if they are experts. */
+int64_t model_matrices_used(const gguf_header *model, const gguf_tensor *tensor);
 /* NULL if the library can run it. */
 json_t *model_reason_to_skip(bsk_context *context, const gguf_tensor *tensor);
 
@@ -28,5 +29,3 @@ bool model_attention(const gguf_facts *facts, bsk_shape *shape);
 /* With a NULL path, the built-in model. Matmuls that cannot run are appended to `skipped`. */
 exit_code model_shapes(bsk_context *context, const char *path, shape_list *shapes, json_t *skipped);
 void skipped_print(const json_t *skipped);
-
-#endif

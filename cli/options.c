@@ -84,13 +84,37 @@ static void admit_options(option_set *set, const command_entry *command)
     }
 }
 
+static void add_option(command_line *line, const option_entry *option, const char *value)
+{
+    const size_t count = (size_t)++line->option_count;
+    line->options = allocated(reallocarray(line->options, count, sizeof *line->options));
+    line->options[count - 1] = (struct given_option){option, value};
+}
+
+/* `word` is NULL if there is none. */
+static exit_code fail_for_command(const command_line *line, const char *word)
+{
+    char names[256] = "";
+    for (const command_entry *const *command = line->command->subcommands; *command; command++)
+        snprintf(strchr(names, '\0'), sizeof names - strlen(names), " %s", (*command)->name);
+    if (word)
+        return fail(EXIT_USAGE, "unknown command '%s'; there are%s", word, names);
+    return fail(EXIT_USAGE, "no command was given; '%s --help' describes%s", command_words(line),
+                names);
+}
+
 static exit_code take_operand(command_line *line, const char *word)
 {
     const command_entry *parent = line->command;
     if (!parent->subcommands) {
         if (line->operand_count == parent->most_operands)
-            return fail(EXIT_USAGE, "unexpected argument '%s'", word);
+            return fail(EXIT_USAGE, "unexpected argument '%s'; see '%s --help'", word,
+                        command_words(line));
         line->operands[line->operand_count++] = word;
+        return EXIT_OK;
+    }
+    if (strcmp(word, help_option.name) == 0) {
+        add_option(line, &help_option, "");
         return EXIT_OK;
     }
     for (const command_entry *const *command = parent->subcommands; *command; command++) {
@@ -100,7 +124,7 @@ static exit_code take_operand(command_line *line, const char *word)
             return EXIT_OK;
         }
     }
-    return fail(EXIT_USAGE, "unknown command '%s'; see '%s --help'", word, command_words(line));
+    return fail_for_command(line, word);
 }
 
 /* An abbreviation is no match: --format must not be taken for --format-file. */
@@ -120,13 +144,12 @@ static exit_code take_option(command_line *line, const option_set *set, int foun
     const bool wrong = found == ':' || found == '?';
     const option_entry *option = find_option(set, wrong ? optopt : found, word);
     if (!option)
-        return fail(EXIT_USAGE, "unknown option '%s'; see '%s --help'", word, command_words(line));
+        return fail(EXIT_USAGE, "unknown option '%s'%s; see '%s --help'", word,
+                    line->command->subcommands ? " before the command" : "", command_words(line));
     if (wrong)
         return fail(EXIT_USAGE, "--%s %s value", option->name,
                     found == ':' ? "needs a" : "takes no");
-    const size_t count = (size_t)++line->option_count;
-    line->options = allocated(reallocarray(line->options, count, sizeof *line->options));
-    line->options[count - 1] = (struct given_option){option, optarg ? optarg : ""};
+    add_option(line, option, optarg ? optarg : "");
     return EXIT_OK;
 }
 
@@ -135,7 +158,7 @@ static exit_code check_command_line(const command_line *line)
     if (option_text(line, &help_option) || option_text(line, &version_option))
         return EXIT_OK;
     if (line->command->subcommands)
-        return fail(EXIT_USAGE, "no command was given; see '%s --help'", command_words(line));
+        return fail_for_command(line, NULL);
     if (line->operand_count < line->command->least_operands)
         return fail(EXIT_USAGE, "'%s' needs %s", command_words(line), line->command->operands);
     return EXIT_OK;

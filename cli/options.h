@@ -1,6 +1,5 @@
 /* The command line. Each command declares its options and operands in its own file. */
-#ifndef CLI_OPTIONS_H
-#define CLI_OPTIONS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -63,5 +62,3 @@ const char *scan_count(const char *text, int64_t most, int64_t *count);
  */
 const char *command_words(const command_line *line);
 json_t *help_text(const command_line *line);
-
-#endif

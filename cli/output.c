@@ -3,7 +3,9 @@
 #include <bespoke.h>
 #include <errno.h>
 #include <math.h>
+#include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +17,7 @@ enum { BAR_WIDTH = 30, USUAL_COLUMNS = 80, JSON_DIGITS = 6 };
 
 static json_t *first_failure;
 static char shown_bar[256];
+static atomic_bool signalled; /* the handler may run on any of the library's threads */
 
 void *allocated(void *memory)
 {
@@ -130,6 +133,23 @@ exit_code fail(exit_code code, const char *format, ...)
 exit_code fail_in_library(void)
 {
     return fail(EXIT_FAILED, "%s", bsk_last_error());
+}
+
+static void note_signal(int number)
+{
+    signalled = true;
+}
+
+void catch_signals(void)
+{
+    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+bool interrupted(void)
+{
+    return signalled;
 }
 
 double seconds_now(void)

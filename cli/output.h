@@ -1,7 +1,6 @@
 /* What the command prints. Text from outside passes through `printable` on its way to a terminal
  * or into JSON. Allocation does not fail: without memory, the command exits. */
-#ifndef CLI_OUTPUT_H
-#define CLI_OUTPUT_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -28,6 +27,10 @@ PRINTF_LIKE(2) exit_code fail(exit_code code, const char *format, ...);
 /* The same, with the library's last error. */
 exit_code fail_in_library(void);
 
+/* From here on, SIGINT and SIGTERM only make interrupted() true. */
+void catch_signals(void);
+bool interrupted(void);
+
 double seconds_now(void);
 /* A bar on stderr, if that is a terminal. */
 void progress_show(double done, const char *label);
@@ -37,5 +40,3 @@ void progress_hide(void);
 const char *text_of(const json_t *object, const char *key);
 double number_of(const json_t *object, const char *key);
 bool flag_of(const json_t *object, const char *key);
-
-#endif

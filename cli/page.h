@@ -1,6 +1,5 @@
 /* The report as one HTML page, with no script and nothing to fetch. */
-#ifndef CLI_PAGE_H
-#define CLI_PAGE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -8,5 +7,3 @@
 
 /* `subject` is the title for a report without a model. */
 void page_write(FILE *out, const json_t *report, const char *subject);
-
-#endif

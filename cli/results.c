@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "formats.h"
-
 json_t *figure(double value)
 {
     return isfinite(value) && value > 0 ? json_real(value) : json_null();
@@ -36,17 +34,12 @@ json_t *result_json(const bsk_result *result)
 json_t *timed_result_json(const bsk_result *result)
 {
     const double seconds = result->seconds;
-    const double weights = result->shape.operation == BSK_MATMUL
-                               ? (double)result->shape.rows * (double)result->shape.cols
-                               : 0;
-    const double bytes = weights * formats_weight_bytes(result->shape.format);
     json_t *problem = result_json(result);
     json_object_set_new(problem, "seconds", figure(seconds));
     json_object_set_new(problem, "default_seconds", figure(result->default_seconds));
     json_object_set_new(problem, "ceiling_seconds", figure(result->ceiling_seconds));
-    json_object_set_new(problem, "gmac_per_second",
-                        ratio(1e-9 * weights * (double)result->tokens, seconds));
-    json_object_set_new(problem, "gb_per_second", ratio(1e-9 * bytes, seconds));
+    json_object_set_new(problem, "gmac_per_second", ratio(1e-9 * result->products, seconds));
+    json_object_set_new(problem, "gb_per_second", ratio(1e-9 * result->bytes, seconds));
     json_object_set_new(problem, "gain", ratio(result->default_seconds, seconds));
     json_object_set_new(problem, "ceiling_share", ratio(result->ceiling_seconds, seconds));
     json_object_set_new(problem, "provisional", json_boolean(result->provisional));

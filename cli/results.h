@@ -1,6 +1,5 @@
 /* The library's results as the "problems" of a report. A figure that was not measured is null. */
-#ifndef CLI_RESULTS_H
-#define CLI_RESULTS_H
+#pragma once
 
 #include <bespoke.h>
 
@@ -16,5 +15,3 @@ bool problem_is_attention(const json_t *problem);
 /* As a table shows them. */
 json_t *problem_format(const json_t *problem);
 json_t *problem_shape(const json_t *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* A report's problems as text. */
-#ifndef CLI_TABLE_H
-#define CLI_TABLE_H
+#pragma once
 
 #include "output.h"
 
@@ -19,5 +18,3 @@ void table_print_rows(const json_t *rows);
 /* The skipped tensors, the device, and a row for each problem: its case, these columns and its
  * knobs. Returns whether there was a row. */
 bool table_print(const json_t *report, const table_column *columns, size_t count);
-
-#endif

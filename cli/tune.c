@@ -35,7 +35,7 @@ static const table_column columns[] = {
 static bool show_progress(void *problems, double done, const char *problem)
 {
     progress_show(done, problem);
-    return !cases_interrupted();
+    return !interrupted();
 }
 
 static void keep_result(void *problems, const bsk_result *result)
@@ -141,7 +141,7 @@ static exit_code tune_pending(case_set *cases)
                          : option_count(cases->line, &threads_option, BSK_MAX_THREADS, &threads);
     const double share =
         budget / (double)(threads || !json_object_size(batches) ? 1 : json_object_size(batches));
-    for (void *at = json_object_iter(batches); at && !code && !cases_interrupted();
+    for (void *at = json_object_iter(batches); at && !code && !interrupted();
          at = json_object_iter_next(batches, at))
         if (!threads || number_of(json_object_iter_value(at), "threads") == (double)threads)
             code = tune_batch(cases, json_object_iter_value(at), share);

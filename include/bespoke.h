@@ -277,6 +277,7 @@ typedef struct {
     double seconds;            /* for one multiply, with weights that come from memory */
     double default_seconds;    /* of the untuned kernel */
     double ceiling_seconds;    /* at the device's measured bandwidth or multiply rate */
+    double bytes, products;    /* that a run reads, of weights or the cache, and multiplies */
     double error, error_limit; /* relative L2, against float64 */
     bool tuned;                /* a search chose these knobs for this shape */
     bool provisional;          /* other work disturbed the timing */

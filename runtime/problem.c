@@ -186,18 +186,20 @@ bsk_result problem_result(const tuning_problem *problem, int64_t tokens,
 {
     const operation *op = problem->shape->key.operation;
     const stored_choice *record = &problem->record;
+    const problem_cost cost = op->cost(&problem->space, &problem->knobs, tokens);
     bsk_result result = {
         .shape = shape_in_public(&problem->shape->key, problem->count),
         .tokens = tokens,
         .seconds = record->seconds,
         .default_seconds = record->default_seconds,
+        .bytes = cost.bytes,
+        .products = cost.products,
         .error = record->error,
         .tuned = record->seconds > 0,
         .provisional = record->provisional,
     };
     knobs_print(op->knobs, &problem->knobs, result.knobs);
     if (ceilings->read_bytes > 0) {
-        const problem_cost cost = op->cost(&problem->space, &problem->knobs, tokens);
         const double rate = cost.integer ? ceilings->integer_products : ceilings->float_products;
         result.ceiling_seconds =
             fmax(cost.bytes / ceilings->read_bytes, rate > 0 ? cost.products / rate : 0);

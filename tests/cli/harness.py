@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
 import os
+import pty
+import re
+import select
 import shutil
 import subprocess
 import tempfile
@@ -31,6 +35,20 @@ def matmuls_of(report: Report) -> list[Report]:
 
 def shapes_of(report: Report) -> dict[tuple[str, int, int], int]:
     return {(p["format"], p["rows"], p["cols"]): p["count"] for p in matmuls_of(report)}
+
+
+def read_terminal(terminal: int, until: bytes | None = None) -> bytes:
+    """Reads up to a match of the pattern, or else until the command has closed its end."""
+    seen = b""
+    with contextlib.suppress(OSError):
+        while (
+            not (until and re.search(until, seen))
+            and select.select([terminal], [], [], PATIENCE)[0]
+        ):
+            if not (more := os.read(terminal, 4096)):
+                break
+            seen += more
+    return seen
 
 
 class CommandTest(unittest.TestCase):
@@ -81,6 +99,17 @@ class CommandTest(unittest.TestCase):
         report: Report = json.loads(self.text("--json", *arguments, code=code)[0])
         self.assertEqual("error" in report, code != 0)
         return report
+
+    def interrupt(self, number: int, until: bytes, *arguments: Argument) -> tuple[str, bytes]:
+        """Signals a command once its bar matches. Returns its JSON and what the terminal got."""
+        terminal, other_end = pty.openpty()
+        self.addCleanup(os.close, terminal)
+        process = self.start(*arguments, "--json", stderr=other_end)
+        os.close(other_end)
+        seen = read_terminal(terminal, until)
+        process.send_signal(number)
+        seen += read_terminal(terminal)
+        return self.finish(process, 130)[0], seen
 
     def tune_one_token(self, *arguments: Argument) -> tuple[tuple[Argument, ...], Report]:
         """Returns the command too. A loaded machine needs a larger budget to search at all."""

@@ -1,7 +1,9 @@
 """bespoke advise."""
 
+import json
 import random
 import shlex
+import signal
 import struct
 
 import gguf_writer
@@ -28,7 +30,11 @@ def by_format(report: Report) -> dict[str, Report]:
 
 
 def beats(one: Report, other: Report) -> bool:
-    leads: list[float] = [sign * (one[key] - other[key]) for key, sign in COUNTS.items()]
+    leads: list[float] = [
+        sign * (one[key] - other[key])
+        for key, sign in COUNTS.items()
+        if sign < 0 or min(one[key], other[key]) < 0.95 * max(one[key], other[key])
+    ] or [0]
     return min(leads) >= 0 and max(leads) > 0
 
 
@@ -90,6 +96,11 @@ class Advise(CommandTest):
             ],
         )
         self.assertEqual(self.path.read_bytes(), before)
+
+    def test_ctrl_c_still_gives_json(self) -> None:
+        self.use_cold_cache()
+        out, _ = self.interrupt(signal.SIGINT, rb"%", "advise", self.model(normal("w")))
+        self.assertEqual(json.loads(out)["error"], "interrupted")
 
     def test_a_quantized_model_in_shards(self) -> None:
         source = random.Random(1)

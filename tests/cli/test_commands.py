@@ -1,15 +1,11 @@
 """The commands, their options and their reports."""
 
-import contextlib
 import json
-import os
-import pty
 import re
-import select
 import signal
 
 from gguf_writer import Tensor
-from harness import PATIENCE, CommandTest, matmuls_of, shapes_of
+from harness import CommandTest, matmuls_of, shapes_of
 
 ONE_CASE = ("--format", "Q8_0", "--shape", "40X96")
 
@@ -31,6 +27,7 @@ class Usage(CommandTest):
             self.assertLessEqual(common | own, set(re.findall(r"^  --(\w+)", out, re.MULTILINE)))
             self.assertEqual("--force" in out, "force" in own)
             self.assertEqual(self.report(command, "-h"), {"help": out})
+            self.assertEqual(self.text("help", command)[0], out)
 
     def test_version(self) -> None:
         version = self.report("--version")["version"]
@@ -40,7 +37,8 @@ class Usage(CommandTest):
     def test_mistakes_exit_with_2(self) -> None:
         for line, words in {
             "": "no command",
-            "tuen": "unknown command 'tuen'",
+            "tuen": "unknown command 'tuen'; there are devices formats tune",
+            "--force tune": "'--force' before the command",
             "tune --fast": "unknown option '--fast'",
             "tune -xy": "unknown option '-xy'",
             "tune --budget": "--budget needs a value",
@@ -50,10 +48,10 @@ class Usage(CommandTest):
             "bench --force": "unknown option '--force'; see 'bespoke bench --help'",
             "bench --format q9_9": "no format 'q9_9'",
             "bench --format q4_K --shape 8x96": "not whole q4_K blocks",
-            "bench --format f16": "no such matrix",
         }.items():
             with self.subTest(line):
                 self.assert_refused(words, *line.split(), code=2)
+        self.assert_refused("there are q8_0 8x64", "bench", self.model(), "--format=f16", code=2)
 
     def test_numbers_are_strict(self) -> None:
         for command, option, values in [
@@ -109,20 +107,6 @@ class Devices(CommandTest):
         self.assert_refused("BESPOKE_LOG is 'loud'", "devices")
 
 
-def read_terminal(terminal: int, until: bytes | None = None) -> bytes:
-    """Reads up to a match of the pattern, or else until the command has closed its end."""
-    seen = b""
-    with contextlib.suppress(OSError):
-        while (
-            not (until and re.search(until, seen))
-            and select.select([terminal], [], [], PATIENCE)[0]
-        ):
-            if not (more := os.read(terminal, 4096)):
-                break
-            seen += more
-    return seen
-
-
 class Tune(CommandTest):
     def test_a_second_run_does_nothing_unless_forced(self) -> None:
         self.use_cold_cache()
@@ -164,23 +148,11 @@ class Tune(CommandTest):
         self.assertRegex(out, r"\nf16 +8x4x64 +1 ")
         self.assertLessEqual(max(map(len, out.splitlines())), 120)
 
-    def interrupt(self, number: signal.Signals, budget: str, until: bytes) -> tuple[str, bytes]:
-        """Signals a tune once its bar matches. Returns its stdout and what the terminal got."""
-        terminal, other_end = pty.openpty()
-        self.addCleanup(os.close, terminal)
-        process = self.start("tune", self.model(), "--budget", budget, "--json", stderr=other_end)
-        os.close(other_end)
-        seen = read_terminal(terminal, until)
-        process.send_signal(number)
-        seen += read_terminal(terminal)
-        return self.finish(process, 130)[0], seen
-
     def test_ctrl_c_keeps_finished_problems(self) -> None:
         self.use_cold_cache()
         # Once the search is under way, the bar moves on from a problem only when it is finished.
-        out, seen = self.interrupt(
-            signal.SIGINT, "12", rb"(?s)[2-9]\d% ([^\x1b]+)\x1b.*% (?!\1\x1b)[^\x1b]+\x1b"
-        )
+        moved_on = rb"(?s)[2-9]\d% ([^\x1b]+)\x1b.*% (?!\1\x1b)[^\x1b]+\x1b"
+        out, seen = self.interrupt(signal.SIGINT, moved_on, "tune", self.model(), "--budget=12")
         self.assertRegex(seen, rb"\r\[#+ *\] +\d+% q8_0")
         self.assertRegex(seen, rb"\r\x1b\[Kbespoke: interrupted[^\x1b]*$")
         stopped = json.loads(out)
@@ -192,7 +164,8 @@ class Tune(CommandTest):
 
     def test_sigterm_stops_it_too(self) -> None:
         self.use_cold_cache()
-        self.assertTrue(json.loads(self.interrupt(signal.SIGTERM, "600", rb"%")[0])["interrupted"])
+        out, _ = self.interrupt(signal.SIGTERM, rb"%", "tune", self.model(), "--budget=600")
+        self.assertTrue(json.loads(out)["interrupted"])
 
     def test_without_a_compiler(self) -> None:
         self.use_cold_cache()
@@ -208,6 +181,10 @@ class BenchAndCheck(CommandTest):
         self.assertGreater(problem["seconds"], 0)
         out, _ = self.text("bench", *ONE_CASE, "--tokens", "1")
         self.assertRegex(out, r"q8_0 +40x96 +1 +\d.*% +no  ")
+
+    def test_a_format_alone_gets_a_shape(self) -> None:
+        report = self.report("tune", "--format", "q8_0", "--tokens", "1", "--budget", "0")
+        self.assertEqual(shapes_of(report), {("q8_0", 4096, 4096): 1})
 
     def test_bench_times_each_problem_that_tune_has(self) -> None:
         tuned = self.report("tune", self.model(), "--budget", "0")["problems"]

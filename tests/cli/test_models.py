@@ -45,6 +45,11 @@ class SoundFiles(ModelTest):
         )
         self.assertEqual(shapes_of(self.read(path)), {("q8_0", 2048, 7168): 60 * 256})
 
+    def test_only_the_experts_that_a_token_uses_count(self) -> None:
+        tensors = [Tensor("blk.0.ffn_up_exps.weight", (64, 8, 16)), Tensor("k_b", (64, 16, 3))]
+        path = write(self.path, tensors, architecture_keys({"expert_used_count": 2}))
+        self.assertEqual(shapes_of(self.read(path)), {SMALL: 2, ("q8_0", 16, 64): 3})
+
     def test_embedding_is_a_matmul_only_when_tied(self) -> None:
         embedding = Tensor("token_embd.weight", (64, 100))
         tied = self.read(self.model(embedding, Tensor("w")))

@@ -3,7 +3,7 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
-from gguf_writer import Tensor
+from gguf_writer import Facts, Tensor, architecture_keys, write
 from harness import CommandTest
 
 
@@ -25,11 +25,10 @@ class Page(HTMLParser):
         charts: list[list[tuple[float, float]]] = []
         for tag, attributes in self.elements:
             if tag == "svg":
-                width, height = map(float, attributes["viewbox"].split()[2:])
                 charts.append([])
             elif tag == "circle":
-                x, y = float(attributes["cx"]), float(attributes["cy"])
-                charts[-1].append((x / width, 1 - y / height))
+                x, y = (float(attributes[key].rstrip("%")) / 100 for key in ("cx", "cy"))
+                charts[-1].append((x, 1 - y))
         return charts
 
 
@@ -44,7 +43,8 @@ class HtmlReport(CommandTest):
         self.model(Tensor("w"), Tensor(name.encode() + b"\xff", type_id=99, stored_bytes=32))
         problems = self.report("report", self.path, "-o", self.output)["problems"]
         page = Page(self.output)
-        self.assertLessEqual({str(self.path), name + "\\xff"}, set(page.texts))
+        self.assertLessEqual({self.path.name, name + "\\xff"}, set(page.texts))
+        self.assertNotIn(self.folder.name, self.output.read_text())
         for tag, attributes in page.elements:
             self.assertNotIn(tag, {"script", "img", "link"})
             self.assertFalse({"src", "href"} & attributes.keys())
@@ -54,9 +54,20 @@ class HtmlReport(CommandTest):
         roofline, speeds = page.dots()
         for dots in roofline, speeds:
             self.assertEqual(len(dots), len(problems))
-            self.assertTrue(all(0 < x < 1 and 0 < y < 1 for x, y in dots))
+            self.assertTrue(all(0 <= x <= 1 and 0 <= y <= 1 for x, y in dots))
             self.assertEqual([x for x, _ in dots], sorted({x for x, _ in dots}))
             self.assertEqual([dots[i][1] for i in by_speed], sorted(y for _, y in dots))
+
+    def test_attention_is_charted_too(self) -> None:
+        facts: Facts = {"block_count": 3, "embedding_length": 64, "attention.head_count": 2}
+        write(self.path, [Tensor("w")], architecture_keys(facts))
+        problems = self.report("report", self.path, "-o", self.output)["problems"]
+        first = next(p for p in problems if p["operation"] == "attention")
+        # For one token, each float16 of the cache meets one multiply.
+        self.assertAlmostEqual(first["gb_per_second"] / first["gmac_per_second"], 2, places=3)
+        roofline, *speeds = Page(self.output).dots()
+        self.assertEqual(len(roofline), len(problems))
+        self.assertEqual((len(speeds), sum(map(len, speeds))), (2, len(problems)))
 
     def test_draws_each_stored_search_once(self) -> None:
         self.use_cold_cache()
