@@ -31,6 +31,11 @@ static ir_val load_u8(ir_builder *b, ir_address at, const ir_val *input)
     return load_widened(b, IR_U8, at);
 }
 
+static ir_val load_i8(ir_builder *b, ir_address at, const ir_val *input)
+{
+    return load_widened(b, IR_I8, at);
+}
+
 static ir_val load_u16(ir_builder *b, ir_address at, const ir_val *input)
 {
     return load_widened(b, IR_U16, at);
@@ -229,22 +234,37 @@ static ir_val swap_pairs(ir_builder *b, ir_address at, const ir_val *input)
     return mirrored(b, input[0], 1);
 }
 
-static ir_val every_other(ir_builder *b, const ir_val *input, int first)
+/* Every other run of `run` lanes. */
+static ir_val every_other(ir_builder *b, const ir_val *input, int first, int run)
 {
     ir_val lanes[IR_MAX_LANES];
-    for (int i = 0; i < lanes_of(b); i++)
-        lanes[i] = ir_lane(b, input[2 * i / lanes_of(b)], 2 * i % lanes_of(b) + first);
+    for (int i = 0; i < lanes_of(b); i++) {
+        const int from = i + (i / run + first) * run;
+        lanes[i] = ir_lane(b, input[from / lanes_of(b)], from % lanes_of(b));
+    }
     return ir_from_lanes(b, lanes, lanes_of(b));
 }
 
 static ir_val evens(ir_builder *b, ir_address at, const ir_val *input)
 {
-    return every_other(b, input, 0);
+    return every_other(b, input, 0, 1);
 }
 
 static ir_val odds(ir_builder *b, ir_address at, const ir_val *input)
 {
-    return every_other(b, input, 1);
+    return every_other(b, input, 1, 1);
+}
+
+static ir_val add_pairs(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const ir_val first = ir_apply2(b, PRIM_EVENS, input[0], input[1]);
+    return ir_binary(b, IR_ADD, first, ir_apply2(b, PRIM_ODDS, input[0], input[1]));
+}
+
+static ir_val add_pieces(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const ir_val first = every_other(b, input, 0, 4);
+    return ir_binary(b, IR_ADD, first, every_other(b, input, 1, 4));
 }
 
 /* The low or high half of each `wide` lane, extended as that kind extends. */
@@ -408,6 +428,7 @@ static ir_val lookup(ir_builder *b, ir_address at, const ir_val *input)
 const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_BROADCAST] = {"broadcast", MEMORY_READ, 0, IR_I32, 0, {0}, broadcast},
     [PRIM_LOAD_U8] = {"load_u8", MEMORY_READ, 1, IR_U32, 0, {0}, load_u8},
+    [PRIM_LOAD_I8] = {"load_i8", MEMORY_READ, 1, IR_I32, 0, {0}, load_i8},
     [PRIM_LOAD_U16] = {"load_u16", MEMORY_READ, 2, IR_U32, 0, {0}, load_u16},
     [PRIM_LOAD_F16] = {"load_f16", MEMORY_READ, 2, IR_F32, 0, {0}, load_f16},
     [PRIM_GATHER] = {"gather", MEMORY_TABLE, 0, IR_U32, 1, {IR_I32}, gather},
@@ -430,6 +451,8 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_SWAP_PAIRS] = {"swap_pairs", MEMORY_NONE, 0, IR_F32, 1, {IR_F32}, swap_pairs},
     [PRIM_EVENS] = {"evens", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, evens},
     [PRIM_ODDS] = {"odds", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, odds},
+    [PRIM_ADD_PAIRS] = {"add_pairs", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, add_pairs},
+    [PRIM_ADD_PIECES] = {"add_pieces", MEMORY_NONE, 0, IR_F32, 2, {IR_F32, IR_F32}, add_pieces},
     [PRIM_PERMUTE] = {"permute", MEMORY_NONE, 0, IR_U32, 2, {IR_U32, IR_U32}, permute},
     [PRIM_DOT2_U8] = {"dot2_u8", MEMORY_NONE, 0, IR_I16, 2, {IR_U8, IR_I8}, dot2_u8},
     [PRIM_DOT2_I16] = {"dot2_i16", MEMORY_NONE, 0, IR_I32, 2, {IR_I16, IR_I16}, dot2_i16},

@@ -9,6 +9,7 @@
 typedef enum {
     PRIM_BROADCAST,    /* the 32 bits at an address, in every lane */
     PRIM_LOAD_U8,      /* one byte for each lane, zero-extended */
+    PRIM_LOAD_I8,      /* the same, sign-extended */
     PRIM_LOAD_U16,     /* two bytes for each lane, zero-extended */
     PRIM_LOAD_F16,     /* one float16 for each float lane */
     PRIM_GATHER,       /* for each lane, the 32 bits that lie 4 * x bytes past an address */
@@ -31,6 +32,8 @@ typedef enum {
     PRIM_SWAP_PAIRS,   /* lanes 1, 0, 3, 2, ... */
     PRIM_EVENS,        /* the even lanes of x, then those of y */
     PRIM_ODDS,         /* the odd ones */
+    PRIM_ADD_PAIRS,    /* the float sum of those two */
+    PRIM_ADD_PIECES,   /* the same, for even and odd pieces of 16 bytes */
     PRIM_PERMUTE,      /* lane y of x, modulo the lanes */
     PRIM_DOT2_U8,      /* uint8 times int8, neighbours added as int16; the sums must fit */
     PRIM_DOT2_I16,     /* int16 times int16, neighbours added as int32 */

@@ -16,6 +16,7 @@ const jit_target target_neon = {
     .spellings =
         {
             [PRIM_LOAD_U8] = {"ldr %s0, %1\nuxtl %0.8h, %0.8b\nuxtl %0.4s, %0.4h"},
+            [PRIM_LOAD_I8] = {"ldr %s0, %1\nsxtl %0.8h, %0.8b\nsxtl %0.4s, %0.4h"},
             [PRIM_LOAD_U16] = {"ldr %d0, %1\nuxtl %0.4s, %0.4h"},
             [PRIM_LOAD_F16] = {"ldr %d0, %1\nfcvtl %0.4s, %0.4h"},
             [PRIM_STORE_I8] = {"xtn %1.4h, %2.4s\nxtn %1.8b, %1.8h\nstr %s1, %0", {"w"}, 1},
@@ -39,6 +40,7 @@ const jit_target target_neon = {
             [PRIM_SWAP_PAIRS] = {"rev64 %0.4s, %1.4s", {"w"}},
             [PRIM_EVENS] = {"uzp1 %0.4s, %1.4s, %2.4s", {"w", "w"}},
             [PRIM_ODDS] = {"uzp2 %0.4s, %1.4s, %2.4s", {"w", "w"}},
+            [PRIM_ADD_PAIRS] = {"faddp %0.4s, %1.4s, %2.4s", {"w", "w"}},
             [PRIM_DOT2_I16] = {"smull %1.4s, %2.4h, %3.4h\nsmull2 %0.4s, %2.8h, %3.8h\n"
                                "addp %0.4s, %1.4s, %0.4s",
                                {"w", "w"},

@@ -20,11 +20,11 @@
  * needs no move. */
 #define ANY_WIDTH(r, across)                                                                       \
     [PRIM_BROADCAST] = {"vbroadcastss %1, %0"}, [PRIM_LOAD_U8] = {"vpmovzxbd %1, %0"},             \
-    [PRIM_LOAD_U16] = {"vpmovzxwd %1, %0"}, [PRIM_LOAD_F16] = {"vcvtph2ps %1, %0"},                \
-    [PRIM_STORE_F16] = {"vcvtps2ph $0, %1, %0", {r}}, [PRIM_PREFETCH] = {"prefetcht0 %0"},         \
-    [PRIM_PREFETCH_FAR] = {"prefetcht1 %0"}, [PRIM_TO_FLOAT] = {"vcvtdq2ps %1, %0", {r "m"}},      \
-    [PRIM_ROUND] = {"vcvtps2dq %1, %0", {r "m"}}, [PRIM_SQRT] = {"vsqrtps %1, %0", {r "m"}},       \
-    [PRIM_MAX] = {"vpmaxsd %2, %1, %0", {r, r "m"}},                                               \
+    [PRIM_LOAD_I8] = {"vpmovsxbd %1, %0"}, [PRIM_LOAD_U16] = {"vpmovzxwd %1, %0"},                 \
+    [PRIM_LOAD_F16] = {"vcvtph2ps %1, %0"}, [PRIM_STORE_F16] = {"vcvtps2ph $0, %1, %0", {r}},      \
+    [PRIM_PREFETCH] = {"prefetcht0 %0"}, [PRIM_PREFETCH_FAR] = {"prefetcht1 %0"},                  \
+    [PRIM_TO_FLOAT] = {"vcvtdq2ps %1, %0", {r "m"}}, [PRIM_ROUND] = {"vcvtps2dq %1, %0", {r "m"}}, \
+    [PRIM_SQRT] = {"vsqrtps %1, %0", {r "m"}}, [PRIM_MAX] = {"vpmaxsd %2, %1, %0", {r, r "m"}},    \
     [PRIM_FMAX] = {"vmaxps %2, %1, %0", {r, r "m"}},                                               \
     [PRIM_FMIN] = {"vminps %2, %1, %0", {r, r "m"}},                                               \
     [PRIM_MAX_LANES] = {across("vpmaxsd"), {r}, 1}, [PRIM_SUM_LANES] = {across("vpaddd"), {r}, 1}, \
@@ -60,6 +60,14 @@ const jit_target target_avx2 = {
             [PRIM_STORE_I16] = {AVX2_TO_I16 "vmovdqu %x1, %0", {"x"}, 1},
             [PRIM_EVENS] = {"vshufps $0x88, %2, %1, %0\nvpermpd $0xd8, %0, %0", {"x", "xm"}},
             [PRIM_ODDS] = {"vshufps $0xdd, %2, %1, %0\nvpermpd $0xd8, %0, %0", {"x", "xm"}},
+            [PRIM_ADD_PAIRS] = {"vshufps $0x88, %3, %2, %1\nvshufps $0xdd, %3, %2, %0\n"
+                                "vaddps %1, %0, %0\nvpermpd $0xd8, %0, %0",
+                                {"x", "x"},
+                                1},
+            [PRIM_ADD_PIECES] = {"vperm2f128 $0x21, %3, %2, %1\nvblendps $0xf0, %3, %2, %0\n"
+                                 "vaddps %1, %0, %0",
+                                 {"x", "x"},
+                                 1},
             [PRIM_SIGN_I8] = {"vpsignb %2, %1, %0", {"x", "xm"}},
         },
 };
@@ -117,6 +125,10 @@ const jit_target target_avx512 = {
             [PRIM_STORE_I16] = {"vpmovdw %1, %0", {"v"}},
             [PRIM_EVENS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = even_lanes},
             [PRIM_ODDS] = {"vpermt2d %2, %3, %0", {"0", "vm", "v"}, .lanes = odd_lanes},
+            [PRIM_ADD_PIECES] = {"vshuff32x4 $0x88, %3, %2, %1\nvshuff32x4 $0xdd, %3, %2, %0\n"
+                                 "vaddps %1, %0, %0",
+                                 {"v", "v"},
+                                 1},
             [PRIM_LOOKUP_I16] = {"vpermt2w %3, %2, %0", {"0", "v", "vm"}},
             [PRIM_SIGN_I8] = {"vpmovb2m %2, %%k1\nvpsubb %0, %3, %0%{%%k1%}",
                               {"0", "v", "v"},

@@ -97,6 +97,8 @@ static void constrain(primitive which, vector *in, int lane, int serial)
         in[0].f32[lane] = ldexpf((float)edgy_between(-4095, 4095), random_between(-12, 12));
         break;
     case PRIM_SIGN_I8: in[1].u32[lane] |= 0x01010101; break;
+    case PRIM_ADD_PAIRS:
+    case PRIM_ADD_PIECES:
     case PRIM_FMA: /* exact products, so that fusing makes no difference */
         for (int i = 0; i < 3; i++)
             in[i].f32[lane] = ldexpf((float)edgy_between(-4095, 4095), random_between(-12, 12));
@@ -152,6 +154,13 @@ static void evaluate_more(primitive which, const vector *in, int lanes, int lane
     case PRIM_ODDS:
         out->u32[lane] = in[2 * lane / lanes].u32[2 * lane % lanes + (which == PRIM_ODDS)];
         break;
+    case PRIM_ADD_PAIRS:
+    case PRIM_ADD_PIECES: {
+        const int run = which == PRIM_ADD_PAIRS ? 1 : 4, even = 2 * lane - lane % run;
+        out->f32[lane] =
+            in[even / lanes].f32[even % lanes] + in[(even + run) / lanes].f32[(even + run) % lanes];
+        break;
+    }
     case PRIM_DOT2_ADD:
         for (int i = 2 * lane; i < 2 * lane + 2; i++)
             out->u32[lane] += (uint32_t)(y->i16[i] * z->i16[i]);
@@ -186,6 +195,7 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
     switch (which) {
     case PRIM_BROADCAST: out->u32[lane] = x->u32[0]; break;
     case PRIM_LOAD_U8: out->u32[lane] = x->u8[lane]; break;
+    case PRIM_LOAD_I8: out->i32[lane] = (int32_t)x->i8[lane]; break;
     case PRIM_LOAD_U16: out->u32[lane] = x->u16[lane]; break;
     case PRIM_LOAD_F16: out->f32[lane] = from_float16(x->u16[lane]); break;
     case PRIM_STORE_I8: out->i8[lane] = (int8_t)x->i32[lane]; break;
