@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completes the commands and options that the help lists, and otherwise file names.
+# Completes the commands and options that the help lists, formats, and otherwise file names.
 
 # _bespoke_listed HEADING COMMAND...: the first word of each line under a heading of its help.
 _bespoke_listed() {
@@ -15,6 +15,11 @@ _bespoke() {
             choices=$(_bespoke_listed Commands "${command[@]}")
         fi
     done
+    case ${COMP_WORDS[COMP_CWORD - 1]} in
+        --format | --cache-type | formats)
+            choices=$("${command[0]}" formats 2>/dev/null | sed '1d; s/ .*//')
+            ;;
+    esac
     [[ $current != -* ]] || choices=$(_bespoke_listed Options "${command[@]}")
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")
 }

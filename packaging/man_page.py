@@ -1,6 +1,6 @@
 """Prints the man page: man_page.py BESPOKE COMMANDS_MD
 
-The commands come from the program's own help, and the variables from the manual's table.
+The commands come from the program's own help, the rest from the manual's tables.
 """
 
 import re
@@ -42,24 +42,34 @@ def print_command(command: list[str], common: list[str]) -> None:
         return
     usage, _, description = help_text.partition("\nOptions:")[0].partition("\n\n")
     print(f".SS {escaped(usage.removeprefix('Usage: '))}")
-    for line in description.splitlines():
-        print(escaped(line) if line else ".PP")
+    summary, _, details = description.partition("\n")
+    print(f"{escaped(summary)}\n.PP")
+    for line in filter(None, details.splitlines()):
+        print(escaped(line))
     print_options([line for line in listed(help_text, "Options") if line not in common])
+
+
+def print_table(manual: str, heading: str) -> None:
+    section = manual.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (.*?) \| (.*) \|$", section, re.MULTILINE)[1:]
+    if not rows:
+        sys.exit(f"man_page.py: the manual has no table under '{heading}'")
+    print(f".SH {heading.upper()}")
+    for name, text in rows:
+        print_entry(name, re.sub(r"\[(.*?)\]\(.*?\)", r"\1", text))
 
 
 def main(program: str, manual: str) -> None:
     help_text = ask(program, "--help")
     common = listed(help_text, "Options")
-    print(f'.TH BESPOKE 1 "" "{ask(program, "--version").strip()}"')
+    print(f'.TH BESPOKE 1 "" "{ask(program, "--version").strip()}"\n.nh\n.ad l')
     print(f".SH NAME\nbespoke \\- {help_text.splitlines()[2].rstrip('.').lower()}")
     print(".SH SYNOPSIS\n.B bespoke\n.I COMMAND\n.RI [ OPTIONS ]\n.SH COMMANDS")
     print_command([program], common)
     print(".SH OPTIONS")
     print_options(common)
-    print(".SH ENVIRONMENT")
-    table = Path(manual).read_text(encoding="utf-8")
-    for name, text in re.findall(r"^\| `(BESPOKE_\w+)` \| (.*) \|$", table, re.MULTILINE):
-        print_entry(name, re.sub(r"\[(.*?)\]\(.*?\)", r"\1", text))
+    for heading in "Exit codes", "Environment":
+        print_table(Path(manual).read_text(encoding="utf-8"), heading)
 
 
 if __name__ == "__main__":

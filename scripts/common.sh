@@ -38,16 +38,19 @@ need_python() {
     "$tools/venv/bin/pip" install --quiet "$@" >&2
 }
 
-# [ninja_target=NAME] build FOLDER [MESON_OPTION...]: configures when the options are new, then compiles
-# that target, or else everything.
+# configure FOLDER [MESON_OPTION...]
+configure() {
+    if [ ! -f "$1/build.ninja" ]; then
+        meson setup "$1" "$root" "${@:2}"
+    else
+        { [ $# -eq 1 ] || meson configure "$@"; } && ninja -C "$1" build.ninja
+    fi
+}
+
+# [ninja_target=NAME] build FOLDER [MESON_OPTION...]: compiles that target, or else everything.
 build() {
     local folder=$root/$1 log
-    shift
-    if [ ! -f "$folder/build.ninja" ]; then
-        echo "Building in $folder" >&2
-        log=$(meson setup "$folder" "$root" "$@" 2>&1) || { echo "$log" >&2 && return 1; }
-    elif [ $# -gt 0 ]; then
-        meson configure "$folder" "$@" >&2 || return
-    fi
+    [ -f "$folder/build.ninja" ] || echo "Building in $folder" >&2
+    log=$(configure "$folder" "${@:2}" 2>&1) || { echo "$log" >&2 && return 1; }
     ninja -C "$folder" --quiet "${ninja_target:-all}" | sed '/^ninja: no work to do/d' >&2
 }
