@@ -259,7 +259,7 @@ static const gpu_spellings opencl = {
         [GPU_BLOCK_X] = "r = get_group_id(0)",
         [GPU_BLOCK_Y] = "r = get_group_id(1)",
         [GPU_BLOCK_Z] = "r = get_group_id(2)",
-        [GPU_BARRIER] = "barrier(CLK_LOCAL_MEM_FENCE)",
+        [GPU_BARRIER] = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
         [GPU_FROM_F16] = "u16 t = x; r = vload_half(0, (const __private half *)&t)",
         [GPU_ROUND] = "r = convert_int_rte(x)",
         [GPU_FMA] = "r = x * y + z",

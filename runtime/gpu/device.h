@@ -19,7 +19,8 @@ typedef struct {
     int processors;
     int64_t cache_bytes, memory_bytes;
     void *stream;
-    bool failed; /* the driver has reported a fault, and may refuse all further work */
+    bool failed;  /* the driver has reported a fault, and may refuse all further work */
+    bool unfused; /* a fused kernel failed its check here, so no more are tried */
 } gpu_device;
 
 /* Queues something to be timed or captured. It must neither allocate nor wait. */

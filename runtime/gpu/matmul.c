@@ -57,6 +57,13 @@ static bsk_status move_rows(const gpu_matrix *m, bool packing, const void *stage
     return gpu_program_run(m->packer, &launch, buffers, false);
 }
 
+static bsk_status measure_rows(const gpu_matrix *m)
+{
+    const gpu_launch launch = gpu_measure_launch(m->rows, m->cols);
+    const void *const buffers[GPU_BUFFERS] = {[GPU_PACK_PANELS] = m->bytes};
+    return gpu_program_run(m->packer, &launch, buffers, false);
+}
+
 /* A few panels at a time, so that a matrix needs little more memory than it keeps. */
 static bsk_status move_matrix(const gpu_matrix *m, const uint8_t *source, uint8_t *destination)
 {
@@ -77,6 +84,8 @@ static bsk_status move_matrix(const gpu_matrix *m, const uint8_t *source, uint8_
         if (!status && destination)
             status = backend->copy(m->device, destination + first * row_bytes, staged.bytes, size);
     }
+    if (!status && source && m->layout->tail_bytes)
+        status = measure_rows(m);
     if (!status)
         status = backend->wait(m->device);
     gpu_free(m->device, staged.bytes);

@@ -7,7 +7,7 @@
 #include "runtime/worker/operation.h"
 #include "templates/gpu/pack.h"
 
-enum { MOST_CALLS = 256, FEWEST_ROWS = 256, PATTERN_COLS = 8192, COPIES = 5 };
+enum { MOST_CALLS = 256, FEWEST_ROWS = 256, COPIES = 5 };
 static const int64_t fewest_streamed = 64 << 20; /* bytes */
 static const double shortest_sample = 1e-3;
 /* A sample may take a second for this many of the request's `effort`. */
@@ -17,6 +17,8 @@ static struct {
     gpu_checker checker;
     gpu_buffer weights; /* several times the last cache level, and read in rotation */
     const format_entry *filled_for;
+    slab_order filled_order;
+    int64_t filled_cols;
     size_t next;
     gpu_buffer input, output, scratch;
     worker_request sized_for; /* the request and the format that set the last two */
@@ -42,15 +44,16 @@ static size_t streamed_bytes(const gpu_device *device)
                            fewest_streamed);
 }
 
-/* Any run of whole slabs is a matrix, so one random panel is repeated for all shapes. */
+/* Any run of whole panels is a matrix, so one random panel is repeated for all counts of rows. */
 static bsk_status fill_weights(const worker_task *task, size_t matrix_bytes)
 {
     const format_entry *entry = task->formats[0];
-    if (kept.filled_for == entry && matrix_bytes <= kept.weights.size)
-        return BSK_OK;
     const gpu_layout *layout = &entry->gpu_layout;
-    const int64_t cols = ceil_div(PATTERN_COLS, layout->period) * layout->period,
+    const int64_t cols = task->request->sizes.cols,
                   blocks = PANEL_ROWS * cols / entry->format->elements;
+    if (kept.filled_for == entry && kept.filled_order == layout->order &&
+        kept.filled_cols == cols && matrix_bytes <= kept.weights.size)
+        return BSK_OK;
     const size_t streamed = streamed_bytes(task->gpu);
     uint8_t *file = malloc((size_t)(blocks * entry->format->bytes));
     bsk_status status = file ? gpu_reserve(task->gpu, &kept.weights,
@@ -66,6 +69,8 @@ static bsk_status fill_weights(const worker_task *task, size_t matrix_bytes)
         status = repeat_start(task->gpu, &kept.weights,
                               (size_t)gpu_packed_bytes(layout, PANEL_ROWS, cols));
     kept.filled_for = status ? NULL : entry;
+    kept.filled_order = layout->order;
+    kept.filled_cols = cols;
     kept.next = 0;
     free(file);
     return status;

@@ -1,44 +1,8 @@
-/* One thread's decoding of one chunk, in registers. */
+#include "templates/gpu/decode.h"
+
 #include <stdlib.h>
 
-#include "templates/gpu/parts.h"
-
 enum { EACH_BYTE = 0x01010101 };
-
-static int string_words(int bytes)
-{
-    return bytes / 4 + bytes / 2 % 2 + bytes % 2;
-}
-
-int chunk_word_count(const gpu_layout *layout)
-{
-    return string_words(layout->own_bytes) + string_words(layout->shared_bytes);
-}
-
-ir_address string_part(ir_builder *b, const string_place *s, int offset)
-{
-    const int part = gpu_part_bytes(s->bytes, offset), start = offset - offset % part;
-    return ir_at(ir_element(b, s->at.base, s->index, gpu_int(b, part)),
-                 s->at.offset + (start * s->strings + s->past * part + offset % part));
-}
-
-int load_string(ir_builder *b, const string_place *s, ir_val *words)
-{
-    int count = 0;
-    for (int offset = 0, part; offset < s->bytes; offset += part) {
-        part = gpu_part_bytes(s->bytes, offset);
-        const ir_address at = string_part(b, s, offset);
-        const ir_type type =
-            part < 4 ? ir_scalar(part == 1 ? IR_U8 : IR_U16) : (ir_type){IR_U32, part / 4};
-        const ir_val loaded =
-            s->once && part == 16
-                ? gpu_apply1(b, GPU_STREAM, ir_immediate(b, IR_ADD, at.base, at.offset))
-                : ir_load(b, type, at);
-        for (int i = 0; i < type.lanes; i++)
-            words[count++] = part > 4 ? ir_lane(b, loaded, i) : ir_convert(b, IR_U32, loaded);
-    }
-    return count;
-}
 
 static ir_val shifted(ir_builder *b, ir_val x, int distance)
 {
@@ -106,7 +70,7 @@ bool gpu_has_offset(const gpu_layout *layout)
 static ir_val field_bits(const chunk_decoder *d, const format_field *field, int element)
 {
     ir_builder *b = d->b;
-    const gpu_layout *l = d->plan->layout;
+    const gpu_layout *l = d->layout;
     const slab_field *placed = &l->fields[field - l->traits.format->fields];
     if (placed->run <= CHUNK)
         return extract(b, d->own, 32, placed->first + element / placed->run * field->bits,
@@ -172,7 +136,7 @@ static ir_val evaluate(const chunk_decoder *d, const expr *node, int element)
         [EXPR_ADD] = IR_ADD, [EXPR_SUB] = IR_SUB, [EXPR_MUL] = IR_MUL};
     ir_builder *b = d->b;
     if (node->op == EXPR_FIELD)
-        return field_value(d, &d->plan->layout->traits.format->fields[node->which], element);
+        return field_value(d, &d->layout->traits.format->fields[node->which], element);
     if (node->op == EXPR_NUMBER)
         return node->real ? gpu_float(b, (float)node->number) : gpu_int(b, (int)node->number);
     const ir_val x = evaluate(d, node->arg[0], element), y = evaluate(d, node->arg[1], element);
@@ -197,25 +161,23 @@ static ir_val fold(const chunk_decoder *d, ir_op op, const expr_list *list, int 
 static void decode_group(chunk_decoder *d, int group)
 {
     ir_builder *b = d->b;
-    const format_traits *traits = &d->plan->layout->traits;
-    const int element = group * d->plan->layout->group;
-    const ir_val lift = d->plan->lift ? gpu_float(b, (float)(1 << d->plan->lift)) : (ir_val){0};
-    const ir_val real = ir_combine(b, IR_MUL, fold(d, IR_MUL, &traits->real_scale, element), lift);
+    const format_traits *traits = &d->layout->traits;
+    const int element = group * d->layout->group;
+    const ir_val real = fold(d, IR_MUL, &traits->real_scale, element);
     const ir_val scale =
         ir_combine(b, IR_MUL, real, fold(d, IR_MUL, &traits->integer_scale, element));
     const ir_val shift = fold(d, IR_ADD, &traits->shift, element);
     const ir_val offset = fold(d, IR_ADD, &traits->offset, element);
     const ir_val moved = shift.id ? ir_combine(b, IR_MUL, shift, scale) : shift;
     d->scale[group] = scale.id ? scale : gpu_float(b, 1);
-    d->offset[group] =
-        ir_combine(b, IR_ADD, moved, offset.id ? ir_combine(b, IR_MUL, offset, lift) : offset);
+    d->offset[group] = ir_combine(b, IR_ADD, moved, offset);
 }
 
-void decoder_start(chunk_decoder *d, ir_builder *b, const gpu_plan *plan, const chunk_words *words,
-                   ir_val chunk)
+void chunk_start(chunk_decoder *d, ir_builder *b, const gpu_layout *layout,
+                 const chunk_words *words, ir_val chunk)
 {
-    const gpu_layout *l = plan->layout;
-    *d = (chunk_decoder){.b = b, .plan = plan, .chunk = chunk};
+    const gpu_layout *l = layout;
+    *d = (chunk_decoder){.b = b, .layout = layout, .chunk = chunk};
     join_parts(b, join_parts(b, words->word, l->own_bytes, d->own), l->shared_bytes, d->shared);
     if (l->odd_bits) {
         const ir_val distance = ir_as(b, IR_U32, ir_immediate(b, IR_MUL, chunk, l->odd_bits));
@@ -227,6 +189,15 @@ void decoder_start(chunk_decoder *d, ir_builder *b, const gpu_plan *plan, const 
         decode_group(d, group);
 }
 
+void chunk_amplify(chunk_decoder *d, ir_val gain)
+{
+    for (int group = 0; group < CHUNK / d->layout->group; group++) {
+        d->scale[group] = ir_binary(d->b, IR_MUL, d->scale[group], gain);
+        if (d->offset[group].id)
+            d->offset[group] = ir_binary(d->b, IR_MUL, d->offset[group], gain);
+    }
+}
+
 static const double *table_entries(const format_traits *traits)
 {
     return traits->format->entries + traits->table->first;
@@ -235,7 +206,7 @@ static const double *table_entries(const format_traits *traits)
 /* Four bytes from eight entries of the table, by the nibbles of `indexes`. */
 static ir_val look_up(const chunk_decoder *d, int first, ir_val indexes)
 {
-    const format_traits *traits = &d->plan->layout->traits;
+    const format_traits *traits = &d->layout->traits;
     uint32_t words[2] = {0};
     for (int i = 0; i < 8 && first + i < traits->table->count; i++)
         words[i / 4] |= (uint32_t)(uint8_t)(int8_t)table_entries(traits)[first + i] << i % 4 * 8;
@@ -257,7 +228,7 @@ static ir_val look_up_nibbles(const chunk_decoder *d, int step)
 /* The entries of the format's table, `index` times `stride` bytes into a copy of type `kind`. */
 static ir_address table_entry(const chunk_decoder *d, ir_kind kind, ir_val index, int stride)
 {
-    const format_traits *traits = &d->plan->layout->traits;
+    const format_traits *traits = &d->layout->traits;
     const size_t count = (size_t)traits->table->count, size = kind == IR_F32 ? sizeof(float) : 1;
     void *copy = calloc(count, size);
     if (!copy)
@@ -277,7 +248,7 @@ static ir_address table_entry(const chunk_decoder *d, ir_kind kind, ir_val index
 static ir_val step_signs(const chunk_decoder *d, int step)
 {
     ir_builder *b = d->b;
-    const gpu_layout *l = d->plan->layout;
+    const gpu_layout *l = d->layout;
     const format_field *sign = l->traits.sign;
     const int first = l->fields[sign - l->traits.format->fields].first;
     ir_val bits;
@@ -298,7 +269,7 @@ static ir_val apply_signs(const chunk_decoder *d, ir_val values, int step)
     ir_builder *b = d->b;
     const ir_val ones = step_signs(d, step);
     const ir_val flipped = ir_binary(b, IR_XOR, values, ir_immediate(b, IR_MUL, ones, 0xff));
-    if (d->plan->layout->traits.table->low > 0)
+    if (d->layout->traits.table->low > 0)
         return ir_binary(b, IR_ADD, flipped, ones);
     /* Negating a zero would carry into the next byte. */
     const ir_val low = ir_binary(b, IR_ADD, masked(b, flipped, 0x7f7f7f7f), ones);
@@ -308,7 +279,7 @@ static ir_val apply_signs(const chunk_decoder *d, ir_val values, int step)
 /* Decodes the steps of the grid point that holds this one. */
 static void decode_point(chunk_decoder *d, int step)
 {
-    const format_traits *traits = &d->plan->layout->traits;
+    const format_traits *traits = &d->layout->traits;
     const int steps = traits->point_size / STEP, first = step - step % steps;
     const ir_val index = field_bits(d, traits->code, STEP * step);
     const ir_address at = table_entry(d, IR_I8, index, traits->point_size);
@@ -351,7 +322,7 @@ static ir_val decode_digits(const chunk_decoder *d, int step)
 static ir_val decode_codes(const chunk_decoder *d, int step)
 {
     ir_builder *b = d->b;
-    const gpu_layout *l = d->plan->layout;
+    const gpu_layout *l = d->layout;
     if (!l->in_steps)
         return look_up_nibbles(d, step);
     const format_field *code = l->traits.code;
@@ -365,7 +336,7 @@ static ir_val decode_codes(const chunk_decoder *d, int step)
 
 ir_val chunk_step(chunk_decoder *d, int step)
 {
-    if (!d->step[step].id && d->plan->layout->traits.point_size)
+    if (!d->step[step].id && d->layout->traits.point_size)
         decode_point(d, step);
     if (!d->step[step].id)
         d->step[step] = decode_codes(d, step);
@@ -377,16 +348,16 @@ ir_val chunk_step(chunk_decoder *d, int step)
 static ir_val as_fraction(chunk_decoder *d, int step, uint32_t exponent, uint32_t picks, int *bias)
 {
     ir_builder *b = d->b;
-    const int lift = is_signed_form(d->plan->layout) ? 128 : 0;
+    const int lift = is_signed_form(d->layout) ? 128 : 0;
     const ir_val bytes = ir_immediate(b, IR_XOR, chunk_step(d, step), (int64_t)lift * EACH_BYTE);
-    *bias += lift + gpu_value_centre(d->plan->layout);
+    *bias += lift + gpu_value_centre(d->layout);
     return gpu_apply3(b, GPU_PERMUTE, bytes, gpu_word(b, exponent), gpu_word(b, picks));
 }
 
 static ir_val decode_value(chunk_decoder *d, int element)
 {
     ir_builder *b = d->b;
-    const format_traits *traits = &d->plan->layout->traits;
+    const format_traits *traits = &d->layout->traits;
     if (traits->integral) {
         int bias = 1 << 23;
         const ir_val bits =
@@ -410,9 +381,9 @@ static ir_val decode_value(chunk_decoder *d, int element)
 
 ir_val chunk_weight(chunk_decoder *d, int element)
 {
-    const int group = element / d->plan->layout->group;
+    const int group = element / d->layout->group;
     const ir_val value = decode_value(d, element);
-    if (d->plan->layout->traits.bare)
+    if (d->layout->traits.bare)
         return value;
     if (!d->offset[group].id)
         return ir_binary(d->b, IR_MUL, value, d->scale[group]);
@@ -427,14 +398,14 @@ static ir_val twice(ir_builder *b, ir_val x)
 ir_val chunk_pair(chunk_decoder *d, int pair)
 {
     ir_builder *b = d->b;
-    const format_traits *traits = &d->plan->layout->traits;
+    const format_traits *traits = &d->layout->traits;
     if (traits->bare)
         return d->own[pair];
-    if (d->plan->bfloat || !traits->integral) {
+    if (!traits->integral) {
         const ir_val low = chunk_weight(d, 2 * pair), high = chunk_weight(d, 2 * pair + 1);
-        return gpu_apply2(b, d->plan->bfloat ? GPU_PACK_BF16 : GPU_PACK_F16, low, high);
+        return gpu_apply2(b, GPU_PACK_F16, low, high);
     }
-    const int group = 2 * pair / d->plan->layout->group;
+    const int group = 2 * pair / d->layout->group;
     if (!d->scales[group].id) {
         d->scales[group] = twice(b, d->scale[group]);
         d->offsets[group] = d->offset[group].id ? twice(b, d->offset[group]) : gpu_word(b, 0);

@@ -1,5 +1,7 @@
 #include "templates/gpu/layout.h"
 
+enum { LINE = 128 }; /* bytes of a cache line */
+
 /* The largest power of two, up to `most`, that divides a count; `most` for 0. */
 static int even_run(int count, int most)
 {
@@ -52,6 +54,7 @@ const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout)
     layout->odd_bits = own % 8;
     layout->shared_bytes = (shared + 7) / 8;
     layout->slab_bytes = PANEL_ROWS * (SLAB_CHUNKS * layout->own_bytes + layout->shared_bytes);
+    layout->tail_bytes = traits->bare ? 0 : layout->slab_bytes % LINE ? PANEL_ROWS : LINE;
     layout->group = even_run(traits->group, CHUNK);
     layout->period = format->elements / even_run(format->elements, SLAB) * SLAB;
     if (mixes_digits_and_bits(format, traits->code))
@@ -59,7 +62,7 @@ const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout)
     if (layout->group < 8)
         return "its scales cover runs that are no multiple of 8 elements";
     if (layout->own_bytes > MAX_STRING || format_row_bytes(format, layout->period) > MAX_PERIOD ||
-        gpu_packed_bytes(layout, 1, layout->period) / PANEL_ROWS > MAX_PERIOD)
+        layout->period / SLAB * layout->slab_bytes / PANEL_ROWS > MAX_PERIOD)
         return "on a GPU, 32 of its elements take over 160 bytes, or its blocks and runs of 128 "
                "elements start together less often than every 768 bytes";
     return NULL;

@@ -1,4 +1,4 @@
-#include "templates/gpu/parts.h"
+#include "templates/gpu/output.h"
 
 /* A thread adds the shares of one output. */
 static void build_combine(ir_builder *b)

@@ -23,7 +23,7 @@ typedef struct {
     const gpu_target *target;
     knob_set knobs;
     int activations; /* as the knob */
-    bool bfloat;     /* GPU_HALF is bfloat16, because the format's range needs it */
+    bool bfloat;     /* GPU_HALF is bfloat16, as the weights are */
     /* The most that rounding inside the kernel moves an output, as a share of the sum of
      * |products|, for activations that survive rounding to 8 bits. */
     double tolerance;
@@ -31,8 +31,7 @@ typedef struct {
     /* The rest is for the template's own files. */
     int rows, tokens, threads, stages; /* of a block */
     int shared_bytes;
-    /* Weights decode to float16 times 2^this, which keeps small scales clear of its subnormals. */
-    int lift;
+    bool amplifies; /* weights decode to float16, divided by the power of two of their row */
     /* Two warpgroups with the most sums need the registers of a third, which only copies. */
     bool lends_registers;
     /* The matrix instruction, or the same description of one thread's dot products. A team of
@@ -46,6 +45,7 @@ typedef struct {
     /* For dot products, a chunk is a string: its values, then if they are integers their scale,
      * each group's starting value, and each group's sum. These count words. */
     int scale_at, starts_at, sums_at, record_words;
+    int start; /* of an integer sum, but for the centre */
     /* For a matrix unit, the place in the slab of each bit of a word's index. */
     int record[RECORD_BITS];
 } gpu_plan;
@@ -53,6 +53,9 @@ typedef struct {
 /* The knobs must fit. The layout and the target must outlive the plan. */
 gpu_plan gpu_make_plan(const gpu_layout *layout, const gpu_target *target, const knob_set *knobs);
 void gpu_matmul_build(ir_builder *b, const gpu_plan *plan);
+/* Whether the "prepare" of one writes what the "multiply" of the other reads, for the same sizes.
+ */
+bool gpu_same_records(const gpu_plan *x, const gpu_plan *y);
 
 typedef struct {
     int64_t rows, cols, tokens;

@@ -1,3 +1,4 @@
-core_sources += files('decode.c', 'knobs.c', 'layout.c', 'matmul.c', 'pack.c', 'plan.c',
-                      'prepare.c', 'product.c', 'stream.c', 'tile.c')
-headers += files('knobs.h', 'launch.h', 'layout.h', 'matmul.h', 'pack.h', 'parts.h')
+core_sources += files('decode.c', 'knobs.c', 'layout.c', 'matmul.c', 'output.c', 'pack.c', 'plan.c',
+                      'prepare.c', 'product.c', 'range.c', 'stream.c', 'strings.c', 'tile.c')
+headers += files('decode.h', 'knobs.h', 'launch.h', 'layout.h', 'matmul.h', 'output.h', 'pack.h',
+                 'parts.h')

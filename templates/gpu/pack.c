@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "templates/gpu/decode.h"
+
 enum { ARG_ROWS = GPU_BUFFERS, ARG_ROW_BYTES, ARG_SLABS };
 enum { THREADS = 128, MAX_TERMS = 2 * BYTE_DIGITS };
 
@@ -119,9 +121,11 @@ static ir_val scatter_table(ir_builder *b, const gpu_layout *l, int bytes)
         const int byte = shared ? in_slab - all_own : in_slab % l->own_bytes;
         const int part = gpu_part_bytes(shared ? l->shared_bytes : l->own_bytes, byte);
         const int start = byte - byte % part, strings = shared ? 1 : SLAB_CHUNKS;
-        const int offset = i / row_slab_bytes(l) * l->slab_bytes + start * strings * PANEL_ROWS +
-                           (shared ? all_own * PANEL_ROWS : in_slab / l->own_bytes * part);
-        table[i] = (uint32_t)(offset + byte % part) | (uint32_t)(strings * part) << 24;
+        const int offset =
+            i / row_slab_bytes(l) * l->slab_bytes + start * strings * PANEL_ROWS +
+            (shared ? all_own * PANEL_ROWS : in_slab / l->own_bytes * gpu_chunk_step(l) * part);
+        const int distance = part * (shared ? 1 : gpu_row_step(l));
+        table[i] = (uint32_t)(offset + byte % part) | (uint32_t)distance << 24;
     }
     return ir_data(b, table, (size_t)bytes * sizeof *table);
 }
@@ -203,8 +207,8 @@ static void find_period(mover *m, const recipes *r, ir_val row, ir_val period)
     m->file_left = ir_choose(b, row, gpu_count(b, ARG_ROWS), left, gpu_int(b, 0));
 
     const ir_val slab = ir_immediate(b, IR_MUL, period, l->period / SLAB);
-    const ir_val index = ir_element(b, slab, ir_immediate(b, IR_DIV, row, PANEL_ROWS), slabs);
-    m->slabs = gpu_far(b, ir_arg(b, IR_PTR, GPU_PACK_PANELS), index, ir_index(b, l->slab_bytes));
+    const ir_val panel = panel_of(b, l, ir_arg(b, IR_PTR, GPU_PACK_PANELS), slabs, row);
+    m->slabs = gpu_far(b, panel, slab, ir_index(b, l->slab_bytes));
     m->packed_left = ir_immediate(b, IR_MUL, ir_binary(b, IR_SUB, slabs, slab), row_slab_bytes(l));
     m->panel_row = ir_immediate(b, IR_AND, row, PANEL_ROWS - 1);
     m->scatter = scatter_table(b, l, r->packed.bytes);
@@ -227,6 +231,27 @@ static void build_function(ir_builder *b, const recipes *r, bool packing)
     ir_end(b);
 }
 
+/* A thread finds one row's exponent. */
+static void build_measure(ir_builder *b, const gpu_layout *l)
+{
+    gpu_function(b, "measure", THREADS);
+    const ir_val thread = gpu_apply0(b, GPU_THREAD), rows = gpu_count(b, ARG_ROWS);
+    const ir_val row = ir_element(b, thread, gpu_apply0(b, GPU_BLOCK_X), gpu_int(b, THREADS));
+    const ir_val matrix = ir_arg(b, IR_PTR, GPU_PACK_PANELS), slabs = gpu_count(b, ARG_SLABS);
+    ir_if_less(b, row, rows);
+    const ir_val top = ir_var(b, gpu_word(b, 0));
+    const ir_val chunk = ir_for(b, gpu_int(b, 0), ir_immediate(b, IR_MUL, slabs, SLAB_CHUNKS), 1);
+    chunk_decoder decoder;
+    decoder_seek(&decoder, b, l, matrix, slabs, row, chunk);
+    const ir_val bound = chunk_bound(&decoder);
+    ir_set(b, top, larger(b, bound, ir_get(b, top)));
+    ir_end(b);
+    const ir_val exponent = ir_convert(b, IR_U8, half_exponent(b, ir_get(b, top)));
+    ir_store(b, exponent_of(b, l, matrix, slabs, row), exponent);
+    ir_end(b);
+    ir_end(b);
+}
+
 void gpu_pack_build(ir_builder *b, const gpu_layout *layout)
 {
     recipes *r = calloc(1, sizeof *r);
@@ -239,12 +264,14 @@ void gpu_pack_build(ir_builder *b, const gpu_layout *layout)
     build_function(b, r, true);
     build_function(b, r, false);
     free(r);
+    if (!layout->traits.bare)
+        build_measure(b, layout);
 }
 
 gpu_launch gpu_pack_launch(const gpu_layout *layout, bool packing, int64_t rows, int64_t cols)
 {
     const int64_t row_bytes = format_row_bytes(layout->traits.format, cols);
-    const int64_t bytes = packing ? gpu_packed_bytes(layout, 1, cols) / PANEL_ROWS : row_bytes;
+    const int64_t bytes = packing ? ceil_div(cols, SLAB) * row_slab_bytes(layout) : row_bytes;
     const int64_t all_rows = packing ? ceil_div(rows, PANEL_ROWS) * PANEL_ROWS : rows;
     return (gpu_launch){
         .function = packing ? "pack" : "unpack",
@@ -252,5 +279,15 @@ gpu_launch gpu_pack_launch(const gpu_layout *layout, bool packing, int64_t rows,
         .threads = THREADS,
         .arguments.value =
             {[ARG_ROWS] = rows, [ARG_ROW_BYTES] = row_bytes, [ARG_SLABS] = ceil_div(cols, SLAB)},
+    };
+}
+
+gpu_launch gpu_measure_launch(int64_t rows, int64_t cols)
+{
+    return (gpu_launch){
+        .function = "measure",
+        .blocks = {(int)ceil_div(rows, THREADS), 1, 1},
+        .threads = THREADS,
+        .arguments.value = {[ARG_ROWS] = rows, [ARG_SLABS] = ceil_div(cols, SLAB)},
     };
 }

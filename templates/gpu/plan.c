@@ -112,14 +112,6 @@ int prepare_threads(const gpu_plan *p)
     return p->activations == GPU_HALF ? (int)min_i64(512, p->target->threads) : SMALL_BLOCK;
 }
 
-static bool needs_bfloat(const weight_format *format)
-{
-    bool wide = false;
-    for (const format_field *f = format->fields; f < format->fields + format->field_count; f++)
-        wide |= f->kind == FIELD_BF16 || f->kind == FIELD_F32 || f->kind == FIELD_E8M0;
-    return wide;
-}
-
 static void share_tile(gpu_plan *p)
 {
     const int skeleton = knob_of(p, GPU_KNOB_SKELETON), waves = knob_of(p, GPU_KNOB_WAVES);
@@ -153,9 +145,10 @@ gpu_plan gpu_make_plan(const gpu_layout *layout, const gpu_target *target, const
                   .rows = knobs->value[GPU_KNOB_ROWS],
                   .tokens = knobs->value[GPU_KNOB_TOKENS],
                   .stages = knobs->value[GPU_KNOB_STAGES]};
-    p.bfloat = p.activations == GPU_HALF && needs_bfloat(layout->traits.format);
-    p.tolerance = p.activations != GPU_HALF || layout->traits.bare ? 2e-5 : p.bfloat ? 4e-3 : 2e-3;
-    p.lift = p.activations == GPU_HALF && !p.bfloat && !layout->traits.bare ? 4 : 0;
+    const bool half = p.activations == GPU_HALF;
+    p.bfloat = half && layout->traits.bare && layout->traits.code->kind == FIELD_BF16;
+    p.amplifies = half && !layout->traits.bare;
+    p.tolerance = p.amplifies ? 2e-3 : 2e-5;
     share_tile(&p);
     size_record(&p);
     switch (knob_of(&p, GPU_KNOB_SKELETON)) {
@@ -164,6 +157,19 @@ gpu_plan gpu_make_plan(const gpu_layout *layout, const gpu_target *target, const
     default: p.shared_bytes = p.stages * (stage_bytes(&p) + 16); break; /* and two gates */
     }
     return p;
+}
+
+bool gpu_same_records(const gpu_plan *x, const gpu_plan *y)
+{
+    if (knob_of(x, GPU_KNOB_PREPARE) == PREPARE_INLINE ||
+        knob_of(y, GPU_KNOB_PREPARE) == PREPARE_INLINE || x->activations != y->activations ||
+        x->tokens != y->tokens || x->token_bytes != y->token_bytes)
+        return false;
+    if (x->activations == GPU_HALF)
+        return x->bfloat == y->bfloat && x->unit == y->unit;
+    return x->activations == GPU_FLOAT32 ||
+           (x->layout->group == y->layout->group && x->start == y->start &&
+            gpu_value_centre(x->layout) == gpu_value_centre(y->layout));
 }
 
 static int64_t aligned(int64_t bytes)

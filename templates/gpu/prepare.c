@@ -53,20 +53,6 @@ static void load_columns(ir_builder *b, const gpu_plan *p, ir_val input, ir_val 
     clear_past_end(b, p, first, count, values);
 }
 
-static ir_val larger(ir_builder *b, ir_val x, ir_val y)
-{
-    return x.id ? ir_choose(b, x, y, y, x) : y;
-}
-
-/* Magnitudes compare as integers, which ranks a NaN highest: it then spoils its token. */
-static ir_val largest_bits(ir_builder *b, const ir_val *values, int count)
-{
-    ir_val most = {0};
-    for (int i = 0; i < count; i++)
-        most = larger(b, most, ir_immediate(b, IR_AND, ir_as(b, IR_U32, values[i]), INT32_MAX));
-    return most;
-}
-
 static void round_steps(ir_builder *b, const ir_val *values, int steps, ir_val top, ir_val *words)
 {
     const ir_val divisor = larger(b, ir_as(b, IR_F32, top), gpu_float(b, 0x1p-120f));
@@ -93,7 +79,8 @@ static void finish_record(ir_builder *b, const gpu_plan *p, ir_val top, ir_val *
         for (int i = 0; i < steps; i++)
             sum = gpu_apply3(b, GPU_DOT4, record[group * steps + i], gpu_word(b, 0x01010101), sum);
         if (centre)
-            record[p->starts_at + group] = ir_as(b, IR_U32, ir_immediate(b, IR_MUL, sum, -centre));
+            record[p->starts_at + group] =
+                ir_as(b, IR_U32, ir_element(b, gpu_int(b, p->start), sum, gpu_int(b, -centre)));
         if (gpu_has_offset(p->layout))
             record[p->sums_at + group] =
                 ir_as(b, IR_U32, ir_binary(b, IR_MUL, gpu_apply1(b, GPU_TO_FLOAT, sum), scale));
@@ -194,18 +181,15 @@ static ir_val block_largest(ir_builder *b, const gpu_plan *p, ir_val input, ir_v
     return largest_shared(b, ir_immediate(b, IR_ADD, shared, 4 * (int64_t)threads), FINALISTS, 1);
 }
 
-/* The power of two that brings a token's largest magnitude to between 2^14 and 2^15. What undoes
- * that and the weights' lift goes to the start of scratch. */
-static ir_val choose_gain(ir_builder *b, const gpu_plan *p, ir_val top, ir_val token, ir_val thread)
+/* Returns a token's gain. What undoes it goes to the start of scratch. */
+static ir_val choose_gain(ir_builder *b, ir_val top, ir_val token, ir_val thread)
 {
-    const ir_val exponent =
-        larger(b, ir_immediate(b, IR_SHR, top, 23), gpu_word(b, (uint32_t)(15 + p->lift)));
-    const ir_val scale = ir_immediate(b, IR_SHL, ir_immediate(b, IR_SUB, exponent, 14), 23);
+    const ir_val exponent = half_exponent(b, top);
     ir_if_less(b, thread, gpu_int(b, 1));
     const ir_val at = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
-    ir_store(b, ir_at(at, 0), ir_immediate(b, IR_SUB, scale, p->lift << 23));
+    ir_store(b, ir_at(at, 0), half_divisor(b, exponent));
     ir_end(b);
-    return ir_as(b, IR_F32, ir_binary(b, IR_SUB, gpu_word(b, 254 << 23), scale));
+    return half_gain(b, exponent);
 }
 
 /* For a matrix unit: a block takes a token, and its threads the pairs in the order of storing. */
@@ -220,9 +204,8 @@ static void prepare_pairs(ir_builder *b, const gpu_plan *p, ir_val token, ir_val
         }
     }
     const ir_val input = token_input(b, token);
-    const ir_val gain = p->bfloat
-                            ? (ir_val){0}
-                            : choose_gain(b, p, block_largest(b, p, input, thread), token, thread);
+    const ir_val gain =
+        p->bfloat ? (ir_val){0} : choose_gain(b, block_largest(b, p, input, thread), token, thread);
     const ir_val tile = ir_immediate(b, IR_AND, token, -p->unit->tokens);
     ir_val offset = gpu_spread(b, token, token_offsets, RECORD_BITS);
     offset = ir_binary(b, IR_ADD, offset, gpu_spread(b, thread, offsets, count));

@@ -1,7 +1,30 @@
-/* What every skeleton's threads do: find their rows, multiply chunks, and store sums. */
+/* What every skeleton's threads do: find their rows and multiply chunks. */
 #include <string.h>
 
 #include "templates/gpu/parts.h"
+
+static ir_val existing_row(ir_builder *b, ir_val row)
+{
+    return ir_min(b, row, ir_immediate(b, IR_SUB, gpu_count(b, ARG_ROWS), 1));
+}
+
+ir_val load_exponent(ir_builder *b, const gpu_plan *plan, ir_val row)
+{
+    const ir_val weights = ir_arg(b, IR_PTR, GPU_WEIGHTS), slabs = gpu_count(b, ARG_SLABS);
+    const ir_address at = exponent_of(b, plan->layout, weights, slabs, existing_row(b, row));
+    return ir_convert(b, IR_U32, ir_load(b, ir_scalar(IR_U8), at));
+}
+
+static void load_gains(gpu_thread *t)
+{
+    ir_builder *b = t->b;
+    const gpu_plan *p = t->plan;
+    ir_val first = ir_binary(b, IR_ADD, t->block_row, t->team_row);
+    first = ir_binary(b, IR_ADD, first, lane_part(t, &p->unit->weights, AT_ROW));
+    for (int i = 0; i < p->thread_rows; i++)
+        t->gains[i] =
+            half_gain(b, load_exponent(b, p, ir_immediate(b, IR_ADD, first, thread_row(p, i))));
+}
 
 void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan)
 {
@@ -23,6 +46,8 @@ void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan)
     const ir_val share = gpu_count(b, ARG_SHARE_SLABS), slabs = gpu_count(b, ARG_SLABS);
     t->first_slab = ir_binary(b, IR_MUL, gpu_apply0(b, GPU_BLOCK_Z), share);
     t->end_slab = ir_min(b, ir_binary(b, IR_ADD, t->first_slab, share), slabs);
+    if (plan->amplifies)
+        load_gains(t);
     for (int i = 0; i < plan->sums; i++)
         t->sums[i] = ir_var(b, gpu_float(b, 0));
 }
@@ -30,12 +55,9 @@ void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan)
 ir_val block_panel(const gpu_thread *t, ir_val index)
 {
     ir_builder *b = t->b;
-    const ir_val last = ir_immediate(b, IR_SUB, gpu_count(b, ARG_ROWS), 1);
-    const ir_val row = ir_min(b, ir_element(b, t->block_row, index, gpu_int(b, PANEL_ROWS)), last);
-    const ir_val panel = ir_immediate(b, IR_SHR, row, bits_in(PANEL_ROWS));
-    const ir_val bytes =
-        ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_SLABS), t->plan->layout->slab_bytes);
-    return gpu_far(b, ir_arg(b, IR_PTR, GPU_WEIGHTS), panel, bytes);
+    const ir_val row = existing_row(b, ir_element(b, t->block_row, index, gpu_int(b, PANEL_ROWS)));
+    const ir_val weights = ir_arg(b, IR_PTR, GPU_WEIGHTS);
+    return panel_of(b, t->plan->layout, weights, gpu_count(b, ARG_SLABS), row);
 }
 
 /* Blocks that have parts of one panel take turns at its lines. */
@@ -93,18 +115,13 @@ void load_chunks(const gpu_thread *t, const ir_address *panels, ir_val chunk, ch
 {
     ir_builder *b = t->b;
     const gpu_plan *p = t->plan;
-    const gpu_layout *l = p->layout;
     const bool once = knob_of(p, GPU_KNOB_SKELETON) == SKELETON_STREAM;
     ir_val row = ir_immediate(b, IR_AND, once ? t->block_row : t->team_row, PANEL_ROWS - 1);
     row = ir_binary(b, IR_ADD, row, lane_part(t, &p->unit->weights, AT_ROW));
-    const ir_val string = ir_element(b, chunk, row, gpu_int(b, SLAB_CHUNKS));
     for (int i = 0; i < p->thread_rows; i++) {
-        const ir_address slab = panels[thread_row(p, i) / PANEL_ROWS];
-        const int past = thread_row(p, i) % PANEL_ROWS, strings = SLAB_CHUNKS * PANEL_ROWS;
-        const string_place own = {slab, l->own_bytes, strings, string, SLAB_CHUNKS * past, once};
-        const string_place shared = {ir_past(slab, (int64_t)strings * l->own_bytes),
-                                     l->shared_bytes, PANEL_ROWS, row, past};
-        load_string(b, &shared, rows[i].word + load_string(b, &own, rows[i].word));
+        const chunk_place place = {panels[thread_row(p, i) / PANEL_ROWS], row, chunk,
+                                   thread_row(p, i) % PANEL_ROWS, once};
+        load_chunk(b, p->layout, &place, &rows[i]);
     }
 }
 
@@ -113,10 +130,9 @@ static void add_product(ir_builder *b, ir_val sum, ir_val x, ir_val y)
     ir_set(b, sum, gpu_apply3(b, GPU_FMA, x, y, ir_get(b, sum)));
 }
 
-static void add_integer_chunk(chunk_decoder *d, const ir_val *record, ir_val sum)
+static void add_integer_chunk(const gpu_plan *p, chunk_decoder *d, const ir_val *record, ir_val sum)
 {
     ir_builder *b = d->b;
-    const gpu_plan *p = d->plan;
     const int steps = p->layout->group / STEP;
     ir_val total = {0};
     for (int group = 0; group < STEPS / steps; group++) {
@@ -142,7 +158,7 @@ static string_place record_string(const gpu_plan *p, ir_val records, int token, 
 void multiply_record(gpu_thread *t, chunk_decoder *rows, int token, const ir_val *record)
 {
     for (int row = 0; row < t->plan->thread_rows; row++)
-        add_integer_chunk(&rows[row], record, t->sums[row * t->plan->token_tiles + token]);
+        add_integer_chunk(t->plan, &rows[row], record, t->sums[row * t->plan->token_tiles + token]);
 }
 
 static void multiply_integers(gpu_thread *t, chunk_decoder *rows, ir_val records)
@@ -250,8 +266,11 @@ void start_decoders(const gpu_thread *t, const chunk_words *rows, ir_val pass,
                     chunk_decoder *decoders)
 {
     const ir_val chunk = thread_chunk(t, pass);
-    for (int i = 0; i < t->plan->thread_rows; i++)
-        decoder_start(&decoders[i], t->b, t->plan, &rows[i], chunk);
+    for (int i = 0; i < t->plan->thread_rows; i++) {
+        chunk_start(&decoders[i], t->b, t->plan->layout, &rows[i], chunk);
+        if (t->plan->amplifies)
+            chunk_amplify(&decoders[i], t->gains[i]);
+    }
 }
 
 void gpu_multiply_chunks(gpu_thread *t, chunk_decoder *rows, ir_val pass, ir_val records)
@@ -270,75 +289,4 @@ int sum_place(const gpu_plan *p, int index)
     return place_of(p->unit->sums.word, index % p->unit->sums.words) +
            tile / p->token_tiles * p->unit->rows * AT_ROW +
            tile % p->token_tiles * p->unit->tokens * AT_TOKEN;
-}
-
-ir_val share_outputs(ir_builder *b, ir_val share, ir_val token)
-{
-    const ir_val scratch = ir_arg(b, IR_PTR, GPU_SCRATCH);
-    const ir_val shares = ir_binary(b, IR_ADD, scratch, ir_arg(b, IR_I64, ARG_SHARES));
-    const ir_val line = ir_element(b, token, share, gpu_count(b, ARG_TOKENS));
-    return gpu_far(b, shares, line, ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_ROWS), 4));
-}
-
-ir_val token_outputs(ir_builder *b, ir_val token)
-{
-    const ir_val output = ir_arg(b, IR_PTR, GPU_OUTPUT);
-    return gpu_far(b, output, token, ir_arg(b, IR_I64, ARG_OUTPUT_STRIDE));
-}
-
-output_tile find_outputs(const gpu_thread *t, ir_val token, ir_val row)
-{
-    ir_builder *b = t->b;
-    token = ir_binary(b, IR_ADD, token, t->block_token);
-    row = ir_binary(b, IR_ADD, row, t->block_row);
-    const ir_val whole = token_outputs(b, token), shares = gpu_count(b, ARG_SHARE_COUNT);
-    const ir_val share = share_outputs(b, gpu_apply0(b, GPU_BLOCK_Z), token);
-    const ir_val share_stride = ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_ROWS), 4);
-    output_tile tile = {b};
-    tile.first =
-        ir_element(b, ir_choose(b, gpu_int(b, 1), shares, share, whole), row, gpu_int(b, 4));
-    tile.stride =
-        ir_choose(b, gpu_int(b, 1), shares, share_stride, ir_arg(b, IR_I64, ARG_OUTPUT_STRIDE));
-    tile.rows = ir_binary(b, IR_SUB, gpu_count(b, ARG_ROWS), row);
-    tile.tokens = ir_binary(b, IR_SUB, gpu_count(b, ARG_TOKENS), token);
-    if (t->plan->activations == GPU_HALF && !t->plan->bfloat)
-        tile.scales = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
-    return tile;
-}
-
-ir_val scaled_output(const output_tile *tile, int place, ir_val sum)
-{
-    if (!tile->scales.id)
-        return sum;
-    const ir_address scale = ir_at(tile->scales, 4 * (int64_t)(place / AT_TOKEN));
-    return ir_binary(tile->b, IR_MUL, sum, ir_load(tile->b, ir_scalar(IR_F32), scale));
-}
-
-/* Only the store is conditional, so that it needs no branch. */
-void store_output(const output_tile *tile, int place, ir_val sum)
-{
-    ir_builder *b = tile->b;
-    const int token = place / AT_TOKEN, row = place % AT_TOKEN;
-    const ir_val line = ir_element(b, tile->first, tile->stride, ir_index(b, token));
-    ir_if_less(b, gpu_int(b, row),
-               ir_choose(b, gpu_int(b, token), tile->tokens, tile->rows, gpu_int(b, 0)));
-    ir_store(b, ir_at(line, 4 * (int64_t)row), sum);
-    ir_end(b);
-}
-
-void gpu_store_sums(const gpu_thread *t)
-{
-    ir_builder *b = t->b;
-    const gpu_plan *p = t->plan;
-    const ir_val row = ir_binary(b, IR_ADD, t->team_row, lane_part(t, &p->unit->sums, AT_ROW));
-    const ir_val token =
-        ir_binary(b, IR_ADD, t->team_token, lane_part(t, &p->unit->sums, AT_TOKEN));
-    const output_tile tile = find_outputs(t, token, row);
-    ir_val sums[GPU_MAX_SUMS]; /* all scaled first: no load can pass a store */
-    for (int i = 0; i < p->sums; i++)
-        sums[i] = scaled_output(&tile, sum_place(p, i), ir_get(b, t->sums[i]));
-    for (int first = 0; first < p->tokens; first++)
-        for (int i = 0; i < p->sums; i++)
-            if (sum_place(p, i) / AT_TOKEN == first)
-                store_output(&tile, sum_place(p, i), sums[i]);
 }

@@ -1,6 +1,6 @@
 /* The skeleton for a few tokens. A block takes a few rows, and its teams take turns at their slabs.
  * Weights go from memory straight to registers, a slab ahead of their use. */
-#include "templates/gpu/parts.h"
+#include "templates/gpu/output.h"
 
 /* What a thread loads a slab ahead: its chunks, and if it prepares inline, its floats. */
 typedef struct {
@@ -114,7 +114,7 @@ static void add_teams(const gpu_thread *t, ir_val shared)
         total = ir_combine(b, IR_ADD, total, sum);
     }
     const ir_val token = ir_immediate(b, IR_SHR, output, bits_in(p->rows));
-    const output_tile tile = find_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1));
+    output_tile tile = find_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1));
     store_output(&tile, 0, scaled_output(&tile, 0, total));
     ir_end(b);
 }

@@ -1,6 +1,6 @@
 /* The skeletons for many tokens. A block's teams share slabs of both operands, which pass through a
  * ring of stages in shared memory. A stage has the tokens' records, then each panel's slab. */
-#include "templates/gpu/parts.h"
+#include "templates/gpu/output.h"
 
 enum { ITEM = 16 };
 

@@ -1,6 +1,6 @@
 /* Rows of packed weights that an index picks. A thread decodes one chunk at a time, with the
  * matmul's decoder. */
-#include "templates/gpu/parts.h"
+#include "templates/gpu/decode.h"
 #include "templates/graph_gpu/parts.h"
 
 /* An expert's block takes BLOCK_ROWS rows, each with a team that covers a few slabs at once. */
@@ -40,24 +40,10 @@ static block_pick pick(ir_builder *b, int lowest)
 static void decode_chunk(ir_builder *b, const gpu_layout *l, ir_val row, ir_val chunk,
                          ir_val weights[CHUNK])
 {
-    enum { STRINGS = SLAB_CHUNKS * PANEL_ROWS };
     const ir_val cols = ir_immediate(b, IR_ADD, TABLE_COUNT(b, picked_table, cols), SLAB - 1);
-    const ir_val slabs = ir_convert(b, IR_I64, ir_immediate(b, IR_DIV, cols, SLAB));
-    const ir_val panel = divide(b, &row, gpu_int(b, PANEL_ROWS));
-    const ir_val slab = ir_convert(b, IR_I64, divide(b, &chunk, gpu_int(b, SLAB_CHUNKS)));
-    const ir_val number = gpu_far(b, slab, panel, slabs);
-    const ir_address at = ir_at(
-        ir_element(b, TABLE_POINTER(b, picked_table, weights), number, ir_index(b, l->slab_bytes)),
-        0);
-    const string_place own = {at, l->own_bytes, STRINGS,
-                              ir_element(b, chunk, row, gpu_int(b, SLAB_CHUNKS))};
-    const string_place shared = {ir_past(at, (int64_t)STRINGS * l->own_bytes), l->shared_bytes,
-                                 PANEL_ROWS, row};
-    const gpu_plan plan = {.layout = l};
-    chunk_words words;
+    const ir_val slabs = ir_immediate(b, IR_DIV, cols, SLAB);
     chunk_decoder decoder;
-    load_string(b, &shared, words.word + load_string(b, &own, words.word));
-    decoder_start(&decoder, b, &plan, &words, chunk);
+    decoder_seek(&decoder, b, l, TABLE_POINTER(b, picked_table, weights), slabs, row, chunk);
     for (int i = 0; i < CHUNK; i++)
         weights[i] = chunk_weight(&decoder, i);
 }

@@ -34,6 +34,9 @@ static void move_rows(const gpu_layout *layout, bool packing, const test_matrix 
         *packer = load(packer_source(layout, gpu_targets[0]), gpu_targets[0]);
     const gpu_launch launch = gpu_pack_launch(layout, packing, m->rows, m->cols);
     const char *fault = shim_run(*packer, &launch, (void *[GPU_BUFFERS]){file, panels}, packing);
+    const gpu_launch measure = gpu_measure_launch(m->rows, m->cols);
+    if (!fault && packing && !layout->traits.bare)
+        fault = shim_run(*packer, &measure, (void *[GPU_BUFFERS]){file, panels}, false);
     EXPECT(!fault, "%s: %s", m->format->name, fault);
 }
 
@@ -321,12 +324,11 @@ static void quantize_normal(bsk_context *context, const test_matrix *m, double d
     matrix_decode(m);
 }
 
-/* Their blocks' scales are float16 subnormals, and the smallest make their groups' scales so too.
- */
+/* The first are beyond float16, and the last have scales among its subnormals. */
 static void float16_holds_real_weights(void **state)
 {
     static const char *const names[] = {"q4_K", "q6_K", "iq4_xs"};
-    static const double deviations[] = {100, 0.02, 0.002, 0.0002};
+    static const double deviations[] = {1e5, 0.02, 0.0002};
     bsk_context *context = open_context((bsk_context_params){0});
     for (int i = 0; i < COUNT(names); i++) {
         gpu_case c;
@@ -349,6 +351,52 @@ static void float16_holds_real_weights(void **state)
         matrix_free(&m);
     }
     bsk_context_destroy(context);
+}
+
+/* Gives each row's real fields a size of its own, from the largest that they hold to the least. */
+static void spread_rows(const test_matrix *m)
+{
+    static const int ranges[][2] = {
+        [FIELD_F16] = {-24, 15},  [FIELD_BF16] = {-70, 70}, [FIELD_F32] = {-70, 70},
+        [FIELD_E8M0] = {-70, 70}, [FIELD_E4M3] = {-9, 7},   [FIELD_UE4M3] = {-9, 7}};
+    const weight_format *f = m->format;
+    for (int64_t block = 0, blocks = m->cols / f->elements; block < m->rows * blocks; block++) {
+        for (const format_field *field = f->fields; field < f->fields + f->field_count; field++) {
+            const int *range = ranges[field->kind];
+            const int64_t up = (range[1] - range[0]) * (block / blocks) / (m->rows - 1);
+            for (int i = 0; field_is_real(field) && field->plain && i < field->count; i++) {
+                const double size = ldexp(1 + random_between(0, 99) / 100.0, range[0] + (int)up);
+                format_set(f, field, i, field_encode(field, size), m->bytes + block * f->bytes);
+            }
+        }
+    }
+    matrix_decode(m);
+}
+
+static void expect_any_size(const gpu_layout *layout)
+{
+    gpu_case c;
+    if (!random_case(layout, gpu_target_find(random_between(0, 1) ? "sm_80" : "gfx90a"),
+                     "skeleton=stream activations=half rows=16 tokens=16 waves=2", &c))
+        return;
+    const test_matrix m = matrix_make(layout->traits.format, 35, whole_blocks(layout, 500));
+    spread_rows(&m);
+    guarded_buffer panels = pack(layout, &m);
+    shim_module *module = load(matmul_source(&c), c.problem.target);
+    test_product p = product_make(&m, INPUT_EXACT, 6, 0);
+    multiply_in_shim(&c, module, panels.bytes, &p, false);
+    expect_each_output(&c, &p, gpu_make_plan(layout, c.problem.target, &c.knobs).tolerance);
+    product_free(&p);
+    shim_unload(module);
+    buffer_release(&panels.pages);
+    matrix_free(&m);
+}
+
+static void huge_and_tiny_rows_share_a_matrix(void **state)
+{
+    static const char *const names[] = {"q4_K", "q8_0", "mxfp4", "nf4"};
+    for (int i = 0; i < (full_run() ? layout_count() : COUNT(names)); i++)
+        expect_any_size(full_run() ? case_layout(i) : layout_named(names[i]));
 }
 
 /* The shim is only worth its verdicts if it can fail. */
@@ -401,7 +449,9 @@ int main(void)
         cmocka_unit_test(every_matrix_unit_is_right),
         cmocka_unit_test(rounding_is_inside_the_limit),
         cmocka_unit_test(float16_holds_real_weights),
+        cmocka_unit_test(huge_and_tiny_rows_share_a_matrix),
         cmocka_unit_test(the_shim_shows_missing_waits),
     };
+    cmocka_set_test_filter(getenv("BESPOKE_TEST_FILTER"));
     return cmocka_run_group_tests(tests, support_start, end);
 }
