@@ -20,6 +20,7 @@ const gpu_op_info gpu_ops[GPU_OPS] = {
     [GPU_STREAM] = {"STREAM", "p", true, IR_U32, 4},
     [GPU_AWAIT_INPUTS] = {"AWAIT_INPUTS", ""},
     [GPU_ADMIT_NEXT] = {"ADMIT_NEXT", ""},
+    [GPU_KEEP_ORDER] = {"KEEP_ORDER", ""},
     [GPU_PREFETCH] = {"PREFETCH", "x"},
     [GPU_SHUFFLE] = {"SHUFFLE", "xy", true, IR_U32},
     [GPU_PACK_F16] = {"PACK_F16", "xy", true, IR_U32},
@@ -37,6 +38,7 @@ const gpu_op_info gpu_ops[GPU_OPS] = {
     [GPU_CLAIM_REGISTERS] = {"CLAIM_REGISTERS", "x"},
     [GPU_MATRIX_F16] = {"MATRIX_F16"},
     [GPU_MATRIX_BF16] = {"MATRIX_BF16"},
+    [GPU_MATRIX_I8] = {"MATRIX_I8"},
     [GPU_WARPGROUP_F16] = {"WARPGROUP_F16"},
     [GPU_WARPGROUP_BF16] = {"WARPGROUP_BF16"},
 };

@@ -240,7 +240,7 @@ static void define_operation(printer *p, const ir_node *call)
         return;
     }
     if (!info->operands)
-        print_fragments(p, p->target->unit);
+        print_fragments(p, call->gpu == GPU_MATRIX_I8 ? p->target->integer_unit : p->target->unit);
     for (const char *c = info->operands; c && *c; c++)
         fprintf(p->out, "%s%c", info->has_result || c > info->operands ? ", " : "", *c);
     fprintf(p->out, ") do { %s; } while (0)\n", text);

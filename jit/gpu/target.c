@@ -32,6 +32,8 @@ const char *gpu_prelude(gpu_dialect dialect)
         "typedef VECTOR(_Float16, 16) f16x16;\ntypedef VECTOR(i16, 4) bf16x4;\n"
         "typedef VECTOR(i16, 8) bf16x8;\ntypedef VECTOR(i16, 16) bf16x16;\n"
         "typedef VECTOR(f32, 4) f32x4;\ntypedef VECTOR(f32, 8) f32x8;\n"
+        "typedef VECTOR(i32, 2) i32x2;\ntypedef VECTOR(i32, 4) i32x4;\ntypedef VECTOR(i32, 8) "
+        "i32x8;\n"
         "#define KERNEL(threads, alone) extern \"C\" __attribute__((global, "
         "amdgpu_flat_work_group_size(threads, threads)))\n"
         "#define SHARED(bytes) __attribute__((shared, aligned(16))) u8 shared[bytes]\n"
@@ -69,6 +71,7 @@ static const gpu_spellings portable = {
         [GPU_STREAM] = "r = *(GLOBAL u32x4 *)p",
         [GPU_AWAIT_INPUTS] = "",
         [GPU_ADMIT_NEXT] = "",
+        [GPU_KEEP_ORDER] = "",
     }};
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): spellings are joined from pieces
@@ -81,10 +84,10 @@ static const gpu_spellings portable = {
     "asm(\"" instruction " %0, %1, %2, %3;\" : \"=r\"(r) : \"r\"(x), \"r\"(y), \"r\"(z))"
 #define PTX_PACK(type) "asm(\"cvt.rn." type "x2.f32 %0, %2, %1;\" : \"=r\"(r) : \"f\"(x), \"f\"(y))"
 #define PTX_EFFECT(text, inputs) "asm volatile(\"" text "\" : : " inputs " : \"memory\")"
-#define PTX_MMA(type)                                                                              \
-    "asm(\"mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                           \
-    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\" "                           \
-    ": \"+f\"(s0), \"+f\"(s1), \"+f\"(s2), \"+f\"(s3) "                                            \
+#define PTX_MMA(form, sum)                                                                         \
+    "asm(\"mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "               \
+    "{%0, %1, %2, %3};\" : \"+" sum "\"(s0), \"+" sum "\"(s1), \"+" sum "\"(s2), \"+" sum          \
+    "\"(s3) "                                                                                      \
     ": \"r\"(w0), \"r\"(w1), \"r\"(w2), \"r\"(w3), \"r\"(a0), \"r\"(a1))"
 
 static const gpu_spellings ampere = {
@@ -114,8 +117,9 @@ static const gpu_spellings ampere = {
             PTX_EFFECT("cp.async.cg.shared.global [%0], [%1], 16;", "\"r\"(NEAR(x)), \"l\"(y)"),
         [GPU_COPY_COMMIT] = PTX_EFFECT("cp.async.commit_group;", ""),
         [GPU_COPY_WAIT] = PTX_EFFECT("cp.async.wait_group %0;", "\"n\"(x)"),
-        [GPU_MATRIX_F16] = PTX_MMA("f16"),
-        [GPU_MATRIX_BF16] = PTX_MMA("bf16"),
+        [GPU_MATRIX_F16] = PTX_MMA("m16n8k16.row.col.f32.f16.f16.f32", "f"),
+        [GPU_MATRIX_BF16] = PTX_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "f"),
+        [GPU_MATRIX_I8] = PTX_MMA("m16n8k32.row.col.s32.s8.s8.s32", "r"),
     }};
 
 static const gpu_spellings overlapping = {
@@ -168,14 +172,22 @@ static const matrix_unit wgmma = {
 
 #define SUMS4 "s0 = t[0]; s1 = t[1]; s2 = t[2]; s3 = t[3]"
 #define SUMS8 SUMS4 "; s4 = t[4]; s5 = t[5]; s6 = t[6]; s7 = t[7]"
-#define WORDS4(x) x "0, " x "1, " x "2, " x "3"
+#define WORDS2(x) x "0, " x "1"
+#define WORDS4(x) WORDS2(x) ", " x "2, " x "3"
 #define WORDS8(x) WORDS4(x) ", " x "4, " x "5, " x "6, " x "7"
-#define MFMA(name, type)                                                                           \
-    "f32x4 t = __builtin_amdgcn_mfma_f32_16x16x16" name "(AS(" type ", u32x2{w0, w1}), AS(" type   \
-    ", u32x2{a0, a1}), f32x4{s0, s1, s2, s3}, 0, 0, 0); " SUMS4
-#define WMMA(name, type, vector, words)                                                            \
-    "f32x8 t = __builtin_amdgcn_wmma_f32_16x16x16_" name "(AS(" type ", " vector                   \
-    "{" words("w") "}), AS(" type ", " vector "{" words("a") "}), f32x8{" WORDS8("s") "}); " SUMS8
+/* The weights are the second matrix, which gives each lane the sums of one row. */
+#define AS_WORDS(type, count, x) "AS(" type ", u32x" #count "{" WORDS##count(x) "})"
+#define MFMA(sums, name, activations, weights)                                                     \
+    sums "x4 t = __builtin_amdgcn_mfma_" sums "_" name "(" activations ", " weights ", " sums      \
+         "x4{s0, s1, s2, s3}, 0, 0, 0); " SUMS4
+#define MFMA_PAIR(sums, name, type) MFMA(sums, name, AS_WORDS(type, 2, "a"), AS_WORDS(type, 2, "w"))
+#define WMMA(name, type, count)                                                                    \
+    "f32x8 t = __builtin_amdgcn_wmma_f32_16x16x16_" name "(" AS_WORDS(                             \
+        type, count, "a") ", " AS_WORDS(type, count, "w") ", f32x8{" WORDS8("s") "}); " SUMS8
+#define WMMA_I8(name, type, count)                                                                 \
+    "i32x8 t = __builtin_amdgcn_wmma_i32_16x16x16_iu8_" name                                       \
+    "(true, " AS_WORDS(type, count, "a") ", true, " AS_WORDS(type, count, "w") ", i32x8{" WORDS8(  \
+        "s") "}, false); " SUMS8
 
 static const gpu_spellings amd = {
     &portable,
@@ -196,6 +208,7 @@ static const gpu_spellings amd = {
                         "r = __builtin_amdgcn_perm(y, x, (t | t << 4) & 0x07070707)",
         [GPU_POPCOUNT] = "r = __builtin_popcount(x)",
         [GPU_STREAM] = "r = __builtin_nontemporal_load((u32x4 *)p)",
+        [GPU_KEEP_ORDER] = "__builtin_amdgcn_sched_barrier(0)",
         [GPU_SHUFFLE] = "r = __builtin_amdgcn_ds_bpermute(4 * y, x)",
         [GPU_PACK_F16] = "r = AS(u32, f16x2{(_Float16)x, (_Float16)y})",
         [GPU_SUB_F16X2] = "r = AS(u32, AS(f16x2, x) - AS(f16x2, y))",
@@ -203,54 +216,60 @@ static const gpu_spellings amd = {
             "r = AS(u32, __builtin_elementwise_fma(AS(f16x2, x), AS(f16x2, y), AS(f16x2, z)))",
     }};
 
-static const gpu_spellings cdna = {&amd,
-                                   {
-                                       [GPU_MATRIX_F16] = MFMA("f16", "f16x4"),
-                                       [GPU_MATRIX_BF16] = MFMA("bf16_1k", "bf16x4"),
-                                   }};
+static const gpu_spellings cdna2 = {
+    &amd,
+    {
+        [GPU_MATRIX_F16] = MFMA_PAIR("f32", "16x16x16f16", "f16x4"),
+        [GPU_MATRIX_BF16] = MFMA_PAIR("f32", "16x16x16bf16_1k", "bf16x4"),
+        [GPU_MATRIX_I8] = MFMA("i32", "16x16x16i8", "a0", "w0"),
+    }};
+
+static const gpu_spellings cdna3 = {&cdna2,
+                                    {[GPU_MATRIX_I8] = MFMA_PAIR("i32", "16x16x32_i8", "i64")}};
 
 static const gpu_spellings rdna3 = {
     &amd,
     {
         [GPU_DOT4] = "r = __builtin_amdgcn_sudot4(true, x, true, y, z, false)",
-        [GPU_MATRIX_F16] = WMMA("f16_w32", "f16x16", "u32x8", WORDS8),
-        [GPU_MATRIX_BF16] = WMMA("bf16_w32", "bf16x16", "u32x8", WORDS8),
+        [GPU_MATRIX_F16] = WMMA("f16_w32", "f16x16", 8),
+        [GPU_MATRIX_BF16] = WMMA("bf16_w32", "bf16x16", 8),
+        [GPU_MATRIX_I8] = WMMA_I8("w32", "i32x4", 4),
     }};
 
-static const gpu_spellings rdna4 = {
-    &rdna3,
-    {
-        [GPU_MATRIX_F16] = WMMA("f16_w32_gfx12", "f16x8", "u32x4", WORDS4),
-        [GPU_MATRIX_BF16] = WMMA("bf16_w32_gfx12", "bf16x8", "u32x4", WORDS4),
-    }};
+static const gpu_spellings rdna4 = {&rdna3,
+                                    {
+                                        [GPU_MATRIX_F16] = WMMA("f16_w32_gfx12", "f16x8", 4),
+                                        [GPU_MATRIX_BF16] = WMMA("bf16_w32_gfx12", "bf16x8", 4),
+                                        [GPU_MATRIX_I8] = WMMA_I8("w32_gfx12", "i32x2", 2),
+                                    }};
 
-static const matrix_unit mfma = {
-    .rows = 16,
-    .tokens = 16,
-    .sums = {4, {COUNT4(AT_TOKEN), 4 * AT_ROW, 8 * AT_ROW}, {AT_ROW, 2 * AT_ROW}},
-    .weights = {2, {COUNT4(AT_ROW), 2 * AT_PAIR, 4 * AT_PAIR}, {AT_PAIR}},
-    .activations = {2, {COUNT4(AT_TOKEN), 2 * AT_PAIR, 4 * AT_PAIR}, {AT_PAIR}},
-};
-static const matrix_unit wmma_rdna3 = {
-    .rows = 16,
-    .tokens = 16,
-    .sums = {8, {COUNT4(AT_TOKEN), AT_ROW}, {COUNT3(2 * AT_ROW)}},
-    .weights = {8, {COUNT4(AT_ROW)}, {COUNT3(AT_PAIR)}},
-    .activations = {8, {COUNT4(AT_TOKEN)}, {COUNT3(AT_PAIR)}},
-};
-static const matrix_unit wmma_rdna4 = {
-    .rows = 16,
-    .tokens = 16,
-    .sums = {8, {COUNT4(AT_TOKEN), 8 * AT_ROW}, {COUNT3(AT_ROW)}},
-    .weights = {4, {COUNT4(AT_ROW), 2 * AT_PAIR}, {AT_PAIR, 4 * AT_PAIR}},
-    .activations = {4, {COUNT4(AT_TOKEN), 2 * AT_PAIR}, {AT_PAIR, 4 * AT_PAIR}},
-};
+/* Both operands lie alike: the low bits of a lane give the row or the token. The rest are places
+ * along the depth, for two more bits of the lane and then for the words. */
+#define AMD_OPERANDS(words, lane4, lane5, ...)                                                     \
+    .rows = 16, .tokens = 16, .weights = {words, {COUNT4(AT_ROW), lane4, lane5}, {__VA_ARGS__}},   \
+    .activations = {words, {COUNT4(AT_TOKEN), lane4, lane5}, {__VA_ARGS__}}
+#define MFMA_SUMS                                                                                  \
+    .sums = {4, {COUNT4(AT_ROW), 4 * AT_TOKEN, 8 * AT_TOKEN}, {AT_TOKEN, 2 * AT_TOKEN}}
+#define RDNA3_SUMS .sums = {8, {COUNT4(AT_ROW), AT_TOKEN}, {COUNT3(2 * AT_TOKEN)}}
+#define RDNA4_SUMS .sums = {8, {COUNT4(AT_ROW), 8 * AT_TOKEN}, {COUNT3(AT_TOKEN)}}
+
+static const matrix_unit mfma = {MFMA_SUMS, AMD_OPERANDS(2, 2 * AT_PAIR, 4 * AT_PAIR, AT_PAIR)};
+static const matrix_unit mfma_narrow = {MFMA_SUMS, AMD_OPERANDS(1, AT_PAIR, 2 * AT_PAIR, 0)};
+static const matrix_unit wmma3 = {RDNA3_SUMS, AMD_OPERANDS(8, 0, 0, COUNT3(AT_PAIR))};
+static const matrix_unit wmma3_i8 = {RDNA3_SUMS, AMD_OPERANDS(4, 0, 0, AT_PAIR, 2 * AT_PAIR)};
+static const matrix_unit wmma4 = {RDNA4_SUMS,
+                                  AMD_OPERANDS(4, 2 * AT_PAIR, 0, AT_PAIR, 4 * AT_PAIR)};
+static const matrix_unit wmma4_i8 = {RDNA4_SUMS, AMD_OPERANDS(2, 2 * AT_PAIR, 0, AT_PAIR)};
 
 /* OpenCL */
 
-#define DPAS(type)                                                                                 \
-    "float8 t = intel_sub_group_" type "_" type "_matrix_mad_k16(as_int8((uint8)(" WORDS8(         \
-        "a") ")), as_int8((uint8)(" WORDS8("w") ")), (float8)(" WORDS8("s") ")); " SUMS8
+#define DPAS_NAME(type, depth) "intel_sub_group_" type "_" type "_matrix_mad_k" depth
+#define DPAS_WORDS(x) "as_int8((uint8)(" WORDS8(x) "))"
+#define DPAS(type, depth, sums)                                                                    \
+    sums " t = " DPAS_NAME(type, depth) "(" DPAS_WORDS("a") ", " DPAS_WORDS(                       \
+        "w") ", (" sums ")(" WORDS8("s") ")); " SUMS8
+#define DECLARE_DPAS(type, depth, sums)                                                            \
+    sums " __attribute__((overloadable)) " DPAS_NAME(type, depth) "(int8, int8, " sums ");\n"
 
 static const gpu_spellings opencl = {
     &portable,
@@ -274,15 +293,14 @@ static const gpu_spellings xe = {
         [GPU_PACK_F16] = "r = as_uint((half2)((half)x, (half)y))",
         [GPU_SUB_F16X2] = "r = as_uint(as_half2(x) - as_half2(y))",
         [GPU_FMA_F16X2] = "r = as_uint(fma(as_half2(x), as_half2(y), as_half2(z)))",
-        [GPU_MATRIX_F16] = DPAS("f16"),
-        [GPU_MATRIX_BF16] = DPAS("bf16"),
+        [GPU_MATRIX_F16] = DPAS("f16", "16", "float8"),
+        [GPU_MATRIX_BF16] = DPAS("bf16", "16", "float8"),
+        [GPU_MATRIX_I8] = DPAS("i8", "32", "int8"),
     },
     "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
-    "int __builtin_IB_dp4a_ss(int, int, int) __attribute__((const));\n"
-    "float8 __attribute__((overloadable)) "
-    "intel_sub_group_f16_f16_matrix_mad_k16(int8, int8, float8);\n"
-    "float8 __attribute__((overloadable)) "
-    "intel_sub_group_bf16_bf16_matrix_mad_k16(int8, int8, float8);\n"};
+    "int __builtin_IB_dp4a_ss(int, int, int) __attribute__((const));\n" DECLARE_DPAS("f16", "16",
+                                                                                     "float8")
+        DECLARE_DPAS("bf16", "16", "float8") DECLARE_DPAS("i8", "32", "int8")};
 
 static const matrix_unit dpas = {
     .rows = 8,
@@ -296,19 +314,19 @@ static const matrix_unit dpas = {
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
 /* Shared memory is the least of the chips that take a table. */
-static const gpu_target sm_80 = {"sm_80", GPU_CUDA, 32, 1024, 255, 99 << 10, &ampere, &mma},
-                        sm_90a = {"sm_90a",  GPU_CUDA, 32,   1024,  255,
-                                  227 << 10, &hopper,  &mma, &wgmma},
-                        sm_120 = {"sm_120", GPU_CUDA, 32, 1024, 255, 99 << 10, &overlapping, &mma},
-                        gfx90a = {"gfx90a", GPU_HIP, 64, 1024, 256, 64 << 10, &cdna, &mfma},
-                        gfx942 = {"gfx942", GPU_HIP, 64, 1024, 256, 64 << 10, &cdna, &mfma},
-                        gfx1030 = {"gfx1030", GPU_HIP, 32, 1024, 256, 64 << 10, &amd},
-                        gfx1100 = {"gfx1100", GPU_HIP,  32,     1024,
-                                   256,       64 << 10, &rdna3, &wmma_rdna3},
-                        gfx1201 = {"gfx1201", GPU_HIP,  32,     1024,
-                                   256,       64 << 10, &rdna4, &wmma_rdna4},
-                        dg2 = {"dg2", GPU_OPENCL, 8, 256, 128, 64 << 10, &xe, &dpas},
-                        plain = {"opencl", GPU_OPENCL, 1, 256, 128, 32 << 10, &opencl};
+// clang-format off
+static const gpu_target
+    sm_80   = {"sm_80",   GPU_CUDA,   32, 1024, 255,  99 << 10, &ampere, &mma, &mma},
+    sm_90a  = {"sm_90a",  GPU_CUDA,   32, 1024, 255, 227 << 10, &hopper, &mma, &mma, &wgmma},
+    sm_120  = {"sm_120",  GPU_CUDA,   32, 1024, 255,  99 << 10, &overlapping, &mma, &mma},
+    gfx90a  = {"gfx90a",  GPU_HIP,    64, 1024, 256,  64 << 10, &cdna2, &mfma, &mfma_narrow},
+    gfx942  = {"gfx942",  GPU_HIP,    64, 1024, 256,  64 << 10, &cdna3, &mfma, &mfma},
+    gfx1030 = {"gfx1030", GPU_HIP,    32, 1024, 256,  64 << 10, &amd},
+    gfx1100 = {"gfx1100", GPU_HIP,    32, 1024, 256,  64 << 10, &rdna3, &wmma3, &wmma3_i8},
+    gfx1201 = {"gfx1201", GPU_HIP,    32, 1024, 256,  64 << 10, &rdna4, &wmma4, &wmma4_i8},
+    dg2     = {"dg2",     GPU_OPENCL,  8,  256, 128,  64 << 10, &xe, &dpas, &dpas},
+    plain   = {"opencl",  GPU_OPENCL,  1,  256, 128,  32 << 10, &opencl};
+// clang-format on
 
 const gpu_target *const gpu_targets[] = {&sm_80,   &sm_90a,  &sm_120, &gfx90a, &gfx942, &gfx1030,
                                          &gfx1100, &gfx1201, &dg2,    &plain,  NULL};

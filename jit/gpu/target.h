@@ -22,6 +22,7 @@ typedef enum {
     GPU_STREAM,       /* 16 bytes that no kernel writes, and that are read only once */
     GPU_AWAIT_INPUTS, /* until the kernel before this one has ended */
     GPU_ADMIT_NEXT,   /* the next kernel may start, and run up to its GPU_AWAIT_INPUTS */
+    GPU_KEEP_ORDER,   /* asks the compiler to move nothing past here, which saves registers */
     /* The rest have no portable spelling. A template asks before it uses one. */
     GPU_PREFETCH, /* global x, into the cache that all processors share */
     GPU_SHUFFLE,  /* x of lane y of this wave */
@@ -40,13 +41,14 @@ typedef enum {
     GPU_CLAIM_REGISTERS, /* a warpgroup waits until it has x for each thread */
     GPU_MATRIX_F16,      /* see matrix_unit */
     GPU_MATRIX_BF16,
+    GPU_MATRIX_I8,
     GPU_WARPGROUP_F16, /* see gpu_warpgroup() */
     GPU_WARPGROUP_BF16,
     GPU_OPS,
 } gpu_op;
 
-/* A place in a matrix product, as a sum of multiples of these. A pair is two neighbouring columns,
- * which share a 32-bit word. */
+/* A place in a matrix product, as a sum of multiples of these. A pair is the columns that share a
+ * 32-bit word: two of 16 bits, or for GPU_MATRIX_I8 four. */
 enum { AT_ROW = 1, AT_TOKEN = 1 << 8, AT_PAIR = 1 << 16 };
 enum { LANE_BITS = 6, WORD_BITS = 3, UNIT_PAIRS = 8 };
 
@@ -58,8 +60,9 @@ typedef struct {
 } fragment;
 
 /* One instruction: sums[row][token] += weights[row][k] * activations[token][k], for 16 values of k
- * of a 16-bit type. Its spelling takes the words of the sums, the weights and the activations, as
- * s0..., w0... and a0... */
+ * of a 16-bit type, or for 16 or 32 signed bytes with int32 sums. Its spelling takes the words of
+ * the sums, the weights and the activations, as s0..., w0... and a0... A lane's sums are of the
+ * rows whose weights it holds. */
 typedef struct {
     int rows, tokens;
     fragment sums, weights, activations;
@@ -83,8 +86,9 @@ typedef struct {
     int registers;    /* 32-bit, for a thread */
     int shared_bytes; /* for a block */
     const gpu_spellings *spellings;
-    const matrix_unit *unit;      /* or NULL */
-    const matrix_unit *warpgroup; /* one wave's part of GPU_WARPGROUP_F16, or NULL */
+    const matrix_unit *unit;         /* or NULL */
+    const matrix_unit *integer_unit; /* for GPU_MATRIX_I8, or NULL */
+    const matrix_unit *warpgroup;    /* one wave's part of GPU_WARPGROUP_F16, or NULL */
 } gpu_target;
 
 /* sm_80, sm_90a, sm_120, gfx90a, gfx942, gfx1030, gfx1100, gfx1201, dg2, opencl; then NULL. */

@@ -86,6 +86,7 @@ ir_val largest_bits(ir_builder *b, const ir_val *values, int count);
 ir_val chunk_bound(chunk_decoder *d);
 /* The biased exponent of the divisor that brings such bits to between 2^14 and 2^15. */
 ir_val half_exponent(ir_builder *b, ir_val top);
-/* That divisor and its inverse, as floats. */
+/* That divisor, as a float. */
 ir_val half_divisor(ir_builder *b, ir_val exponent);
-ir_val half_gain(ir_builder *b, ir_val exponent);
+/* 1 / a float that is a power of two. */
+ir_val inverse_power(ir_builder *b, ir_val power);

@@ -25,18 +25,20 @@ static const knob_row knob_rows[GPU_KNOB_COUNT] = {
     [GPU_KNOB_PREPARE] = {"prepare", {"separate", "inline"}, {{0, 1, END}}},
     [GPU_KNOB_SPLIT] = {"split", {0}, {{0, 1, 2, 4, END}}},
     [GPU_KNOB_PREFETCH] = {"prefetch", {0}, {{0, 16, 32, 64, END}}},
+    [GPU_KNOB_MATRIX] = {"matrix", {"no", "yes"}, {{0, 1, END}}},
+    [GPU_KNOB_LAYOUT] = {"layout", {"rows", "chunks"}, {{ORDER_ROWS, ORDER_CHUNKS, END}}},
 };
 const knob_table gpu_knob_table = {knob_rows, GPU_KNOB_COUNT};
 
 /* The rounding model allows 8 bits for quantized weights, and a 16-bit format its own type. */
-static bool activations_suit(const gpu_problem *problem, int activations)
+static bool activations_suit(const gpu_problem *problem, int activations, bool matrix)
 {
     const format_traits *traits = &problem->layout->traits;
     if (activations == GPU_FLOAT32 || problem->float_activations)
-        return activations == GPU_FLOAT32;
+        return activations == GPU_FLOAT32 && !matrix;
     if (activations == GPU_INT8)
-        return traits->integral;
-    return problem->target->unit && (!traits->bare || traits->code->bits == 16);
+        return traits->integral && (!matrix || problem->target->integer_unit);
+    return matrix && problem->target->unit && (!traits->bare || traits->code->bits == 16);
 }
 
 static bool skeleton_suits(const gpu_target *target, const int *knob)
@@ -45,7 +47,7 @@ static bool skeleton_suits(const gpu_target *target, const int *knob)
     const int stages = knob[GPU_KNOB_STAGES], token_waves = knob[GPU_KNOB_TOKEN_WAVES];
     const bool stream = knob[GPU_KNOB_SKELETON] == SKELETON_STREAM;
     if (knob[GPU_KNOB_PREPARE] == PREPARE_INLINE &&
-        !(stream && knob[GPU_KNOB_ACTIVATIONS] == GPU_INT8 &&
+        !(stream && knob[GPU_KNOB_ACTIVATIONS] == GPU_INT8 && !knob[GPU_KNOB_MATRIX] &&
           knob[GPU_KNOB_TOKENS] <= MAX_INLINE_TOKENS && gpu_spelling(target, GPU_SHUFFLE)))
         return false;
     if (knob[GPU_KNOB_PREFETCH] && !gpu_spelling(target, GPU_PREFETCH))
@@ -78,6 +80,8 @@ static int operand_registers(const gpu_plan *p)
         return scales + p->row_tiles * p->unit->weights.words + 2 * p->unit->activations.words;
     if (p->activations == GPU_FLOAT32)
         return scales + STEP * (p->thread_rows + 2 * p->token_tiles);
+    if (knob_of(p, GPU_KNOB_MATRIX))
+        return 2 * scales + STEPS * (p->thread_rows + 1) + 4 * p->unit->sums.words;
     return scales + STEPS * (p->tokens > 1 ? p->thread_rows + 1 : 1);
 }
 
@@ -106,8 +110,10 @@ static int register_limit(const gpu_plan *p)
 bool gpu_knobs_fit(const gpu_problem *problem, const knob_set *knobs)
 {
     const gpu_target *target = problem->target;
-    if (!activations_suit(problem, knobs->value[GPU_KNOB_ACTIVATIONS]) ||
-        !skeleton_suits(target, knobs->value))
+    const int *knob = knobs->value;
+    if (knob[GPU_KNOB_LAYOUT] != (int)problem->layout->order ||
+        !activations_suit(problem, knob[GPU_KNOB_ACTIVATIONS], knob[GPU_KNOB_MATRIX]) ||
+        !skeleton_suits(target, knob))
         return false;
     const gpu_plan p = gpu_make_plan(problem->layout, target, knobs);
     const bool stream = knob_of(&p, GPU_KNOB_SKELETON) == SKELETON_STREAM;
@@ -121,8 +127,9 @@ bool gpu_knobs_fit(const gpu_problem *problem, const knob_set *knobs)
            least_registers(&p) <= register_limit(&p);
 }
 
-/* For the table below: 8-bit activations if the format and the app allow them, else floats. */
-enum { DOTS = -1, HALF = GPU_HALF };
+/* For the table below. DOTS are of 8-bit activations if the format and the app allow them, else of
+ * floats. BYTES are 8-bit activations on a matrix unit. */
+enum { DOTS = -1, BYTES = -2, HALF = GPU_HALF };
 enum { STREAM = SKELETON_STREAM, TILE = SKELETON_TILE, GROUP = SKELETON_WARPGROUP };
 
 /* Kernels for a range of buckets, from the one expected to be fastest down. None of this order has
@@ -141,6 +148,8 @@ static const struct {
     {0, 2, {{STREAM, HALF, 32, 8, 8, 1, 0, 1, 0, 1}}},
     {0, 2, {{STREAM, HALF, 16, 8, 8, 1, 0, 1, 0, 1}}},
     {1, 3, {{STREAM, HALF, 32, 16, 8, 1, 0, 1, 0, 1}}},
+    {1, 2, {{STREAM, BYTES, 32, 8, 8, 1, 0, 1, 0, 1}}},
+    {1, 3, {{STREAM, BYTES, 32, 16, 8, 1, 0, 1, 0, 1}}},
     {1, 1, {{STREAM, GPU_INT8, 32, 4, 8, 1, 0, 1, PREPARE_INLINE, 1}}},
     {1, 1, {{STREAM, DOTS, 32, 4, 8, 1, 0, 1, 0, 1}}},
     {5, 5, {{GROUP, HALF, 256, 128, 8, 1, 1, 3, 0, 1}}},
@@ -153,12 +162,15 @@ static const struct {
     {5, 5, {{TILE, HALF, 128, 128, 8, 2, 0, 2, 0, 1}}},
     {4, 5, {{TILE, HALF, 128, 64, 4, 1, 0, 2, 0, 1}}},
     {4, 5, {{TILE, HALF, 128, 64, 8, 1, 0, 1, 0, 1}}},
-
     {4, 5, {{TILE, HALF, 128, 32, 32, 2, 0, 1, 0, 1}}},
     {4, 5, {{TILE, HALF, 64, 32, 32, 4, 0, 1, 0, 1}}},
     {2, 5, {{TILE, HALF, 64, 16, 4, 1, 0, 2, 0, 4}}},
     {2, 5, {{TILE, HALF, 64, 16, 16, 2, 0, 1, 0, 4}}},
     {2, 5, {{TILE, HALF, 32, 16, 8, 2, 0, 1, 0, 4}}},
+    {4, 5, {{TILE, BYTES, 128, 64, 8, 1, 1, 3, 0, 1}}},
+    {4, 5, {{TILE, BYTES, 128, 64, 8, 1, 0, 2, 0, 1}}},
+    {2, 5, {{TILE, BYTES, 64, 16, 4, 1, 0, 2, 0, 4}}},
+    {2, 5, {{TILE, BYTES, 64, 16, 16, 2, 0, 1, 0, 4}}},
     {4, 5, {{TILE, GPU_INT8, 128, 64, 8, 8, 0, 1, 0, 1}}},
     {4, 5, {{TILE, DOTS, 64, 32, 8, 8, 0, 1, 0, 1}}},
     {4, 5, {{TILE, DOTS, 32, 32, 8, 8, 0, 1, 0, 1}}},
@@ -169,19 +181,43 @@ static const struct {
     {1, 3, {{STREAM, DOTS, 8, 2, 4, 1, 0, 1, 0, 1}}},
 };
 
+static knob_set candidate_for(const gpu_problem *problem, knob_set knobs)
+{
+    int *activations = &knobs.value[GPU_KNOB_ACTIVATIONS];
+    knobs.value[GPU_KNOB_MATRIX] = *activations == HALF || *activations == BYTES;
+    if (*activations == DOTS && !activations_suit(problem, GPU_INT8, false))
+        *activations = GPU_FLOAT32;
+    else if (*activations < 0)
+        *activations = GPU_INT8;
+    knobs.value[GPU_KNOB_PREFETCH] = gpu_spelling(problem->target, GPU_PREFETCH) ? 32 : 0;
+    knobs.value[GPU_KNOB_LAYOUT] = (int)problem->layout->order;
+    return knobs;
+}
+
+/* How many of some kernels are of the same family as this one. */
+static int relatives(const knob_set *knobs, const knob_set *others, int count)
+{
+    static const gpu_knob traits[] = {GPU_KNOB_SKELETON, GPU_KNOB_ACTIVATIONS, GPU_KNOB_MATRIX,
+                                      GPU_KNOB_COPY};
+    int found = 0;
+    for (int i = 0; i < count; i++) {
+        bool same = true;
+        for (size_t k = 0; k < sizeof traits / sizeof *traits; k++)
+            same &= knobs->value[traits[k]] == others[i].value[traits[k]];
+        found += same;
+    }
+    return found;
+}
+
 /* Up to `most` of the problem's candidates, with registers to spare. Returns their count. */
 static int find_candidates(const gpu_problem *problem, bool async, knob_set *found, int most)
 {
     int count = 0;
     for (size_t i = 0; i < sizeof candidates / sizeof *candidates && count < most; i++) {
-        knob_set knobs = candidates[i].knobs;
-        if (knobs.value[GPU_KNOB_ACTIVATIONS] == DOTS)
-            knobs.value[GPU_KNOB_ACTIVATIONS] =
-                activations_suit(problem, GPU_INT8) ? GPU_INT8 : GPU_FLOAT32;
-        if (gpu_spelling(problem->target, GPU_PREFETCH))
-            knobs.value[GPU_KNOB_PREFETCH] = 32;
+        const knob_set knobs = candidate_for(problem, candidates[i].knobs);
         if (problem->bucket < candidates[i].first || problem->bucket > candidates[i].last ||
-            (knobs.value[GPU_KNOB_COPY] == COPY_ASYNC && !async) || !gpu_knobs_fit(problem, &knobs))
+            (knobs.value[GPU_KNOB_COPY] == COPY_ASYNC && !async) ||
+            relatives(&knobs, found, count) == 2 || !gpu_knobs_fit(problem, &knobs))
             continue;
         const gpu_plan p = gpu_make_plan(problem->layout, problem->target, &knobs);
         if (p.lends_registers || 5 * least_registers(&p) <= 4 * register_limit(&p))
@@ -192,7 +228,8 @@ static int find_candidates(const gpu_problem *problem, bool async, knob_set *fou
 
 knob_set gpu_simplest_knobs(const gpu_problem *problem)
 {
-    return (knob_set){{STREAM, GPU_FLOAT32, 8, 1, 2, 1, COPY_REGISTERS, 1, PREPARE_SEPARATE, 0}};
+    return (knob_set){{STREAM, GPU_FLOAT32, 8, 1, 2, 1, COPY_REGISTERS, 1,
+                       PREPARE_SEPARATE, [GPU_KNOB_LAYOUT] = (int)problem->layout->order}};
 }
 
 knob_set gpu_default_knobs(const gpu_problem *problem)

@@ -6,7 +6,7 @@
 #include "templates/knobs.h"
 
 /* Raise this when the same knobs stop meaning the same speed: stored choices are keyed by it. */
-enum { GPU_MATMUL_REVISION = 1 };
+enum { GPU_MATMUL_REVISION = 2 };
 
 typedef enum {
     GPU_KNOB_SKELETON,
@@ -20,6 +20,8 @@ typedef enum {
     GPU_KNOB_PREPARE,
     GPU_KNOB_SPLIT,    /* blocks for each processor, to be reached by splitting the depth */
     GPU_KNOB_PREFETCH, /* KiB of its weights that a block asks for as it starts */
+    GPU_KNOB_MATRIX,   /* whether the target's matrix unit multiplies */
+    GPU_KNOB_LAYOUT,   /* the slab_order of the problem's layout: no search changes it */
     GPU_KNOB_COUNT,
 } gpu_knob;
 
@@ -30,13 +32,13 @@ enum {
 };
 enum {
     GPU_FLOAT32,
-    GPU_INT8, /* a scale for each chunk; integer dot products */
+    GPU_INT8, /* a scale for each chunk; integer dot products or matrix units */
     GPU_HALF, /* float16 with a scale for each token, or bfloat16; matrix units */
 };
 enum { COPY_REGISTERS, COPY_ASYNC };
 enum { PREPARE_SEPARATE, PREPARE_INLINE };
 
-enum { GPU_BUCKET_COUNT = 6, GPU_SEED_COUNT = 6 };
+enum { GPU_BUCKET_COUNT = 6, GPU_SEED_COUNT = 8 };
 extern const token_bucket gpu_buckets[GPU_BUCKET_COUNT];
 extern const knob_table gpu_knob_table;
 
@@ -55,7 +57,7 @@ knob_set gpu_default_knobs(const gpu_problem *problem);
 knob_set gpu_expected_knobs(const gpu_problem *problem);
 /* The plainest kernel, for when the default fails its check. */
 knob_set gpu_simplest_knobs(const gpu_problem *problem);
-/* Where else a search starts: one kernel of each family. Returns their count. */
+/* Where else a search starts: up to two kernels of each family. Returns their count. */
 int gpu_seed_knobs(const gpu_problem *problem, knob_set seeds[GPU_SEED_COUNT]);
 /* The same for all knobs that compile to the same code. */
 knob_set gpu_code_knobs(const knob_set *knobs);

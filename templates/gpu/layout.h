@@ -49,7 +49,7 @@ typedef struct {
     bool in_steps;
     int own_bytes, odd_bits, shared_bytes;
     int slab_bytes;
-    int tail_bytes; /* of a panel: its exponents, padded if that keeps slabs on cache lines */
+    int tail_bytes; /* of a panel: its exponents, padded to keep large slabs on cache lines */
     int group;      /* elements of a chunk that share a scale */
     int period;     /* elements after which slabs and the file's blocks start together again */
 } gpu_layout;

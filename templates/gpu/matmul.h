@@ -42,11 +42,11 @@ typedef struct {
     int thread_rows, sums;
     /* Prepared activations lie slab after slab, and in each slab token after token. */
     int token_bytes;
-    /* For dot products, a chunk is a string: its values, then if they are integers their scale,
-     * each group's starting value, and each group's sum. These count words. */
+    /* Unless it is of 16 bits, a chunk is a string: its values, then if they are integers their
+     * scale, each group's starting value, and each group's sum. These count words. */
     int scale_at, starts_at, sums_at, record_words;
     int start; /* of an integer sum, but for the centre */
-    /* For a matrix unit, the place in the slab of each bit of a word's index. */
+    /* For 16 bits, the place in the slab of each bit of a word's index. */
     int record[RECORD_BITS];
 } gpu_plan;
 

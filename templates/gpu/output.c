@@ -22,7 +22,7 @@ output_tile find_outputs(const gpu_thread *t, ir_val token, ir_val row)
     const ir_val whole = token_outputs(b, token), shares = gpu_count(b, ARG_SHARE_COUNT);
     const ir_val share = share_outputs(b, gpu_apply0(b, GPU_BLOCK_Z), token);
     const ir_val share_stride = ir_immediate(b, IR_MUL, ir_arg(b, IR_I64, ARG_ROWS), 4);
-    output_tile tile = {b, t->plan, row};
+    output_tile tile = {b};
     tile.first =
         ir_element(b, ir_choose(b, gpu_int(b, 1), shares, share, whole), row, gpu_int(b, 4));
     tile.stride =
@@ -34,14 +34,9 @@ output_tile find_outputs(const gpu_thread *t, ir_val token, ir_val row)
     return tile;
 }
 
-ir_val scaled_output(output_tile *tile, int place, ir_val sum)
+ir_val scaled_output(const output_tile *tile, int place, ir_val sum)
 {
     ir_builder *b = tile->b;
-    const int row = place % AT_TOKEN;
-    if (tile->plan->amplifies && !tile->divisors[row].id)
-        tile->divisors[row] =
-            half_divisor(b, load_exponent(b, tile->plan, ir_immediate(b, IR_ADD, tile->row, row)));
-    sum = ir_combine(b, IR_MUL, sum, tile->divisors[row]);
     if (!tile->scales.id)
         return sum;
     const ir_address scale = ir_at(tile->scales, 4 * (int64_t)(place / AT_TOKEN));
@@ -67,10 +62,10 @@ void gpu_store_sums(const gpu_thread *t)
     const ir_val row = ir_binary(b, IR_ADD, t->team_row, lane_part(t, &p->unit->sums, AT_ROW));
     const ir_val token =
         ir_binary(b, IR_ADD, t->team_token, lane_part(t, &p->unit->sums, AT_TOKEN));
-    output_tile tile = find_outputs(t, token, row);
+    const output_tile tile = find_outputs(t, token, row);
     ir_val sums[GPU_MAX_SUMS]; /* all scaled first: no load can pass a store */
     for (int i = 0; i < p->sums; i++)
-        sums[i] = scaled_output(&tile, sum_place(p, i), ir_get(b, t->sums[i]));
+        sums[i] = scaled_output(&tile, sum_place(p, i), read_sum(t, i));
     for (int first = 0; first < p->tokens; first++)
         for (int i = 0; i < p->sums; i++)
             if (sum_place(p, i) / AT_TOKEN == first)

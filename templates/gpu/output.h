@@ -10,17 +10,14 @@ ir_val share_outputs(ir_builder *b, ir_val share, ir_val token);
 /* Where the outputs go, from one token and row of the block on. */
 typedef struct {
     ir_builder *b;
-    const gpu_plan *plan;
-    ir_val row; /* in the matrix */
     ir_val first, stride;
-    ir_val rows, tokens;       /* that exist from there on */
-    ir_val scales;             /* of those tokens, or no value */
-    ir_val divisors[AT_TOKEN]; /* of those rows, once they are loaded */
+    ir_val rows, tokens; /* that exist from there on */
+    ir_val scales;       /* of those tokens, or no value */
 } output_tile;
 
 output_tile find_outputs(const gpu_thread *t, ir_val token, ir_val row);
-/* Undoes what brought both operands into the range of float16. */
-ir_val scaled_output(output_tile *tile, int place, ir_val sum);
+/* Undoes the token's gain. */
+ir_val scaled_output(const output_tile *tile, int place, ir_val sum);
 /* Does nothing outside the output. */
 void store_output(const output_tile *tile, int place, ir_val sum);
 /* Stores all of the thread's sums. */

@@ -29,6 +29,10 @@ enum {
 };
 enum { PANELS = 8, CHUNK_PAIRS = CHUNK / 2 };
 
+/* The bits of the float 1.5 * 2^23. An integer sum that starts there is that float plus the sum,
+ * and a subtraction is quicker than a conversion. */
+enum { FLOAT_START = 0x4b400000 };
+
 /* Three warpgroups start with 168 each. */
 enum { CLAIMED_REGISTERS = 232, KEPT_REGISTERS = 40 };
 
@@ -41,6 +45,8 @@ int slab_place(const gpu_plan *p, int place);
 int record_offset(const gpu_plan *p, int place);
 /* The thread's nth row, counted from its first. */
 int thread_row(const gpu_plan *p, int index);
+/* That index, for the place of a word in one of the thread's tiles of rows. */
+int row_at(const gpu_plan *p, int tile, int place);
 int prepare_threads(const gpu_plan *p);
 /* One slab of both operands, in shared memory. */
 int stage_bytes(const gpu_plan *p);
@@ -70,8 +76,6 @@ typedef struct {
 void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan);
 /* Slab 0 of the block's nth panel, or of the last panel if there is no such. */
 ir_val block_panel(const gpu_thread *t, ir_val index);
-/* That of a row of the matrix, or of its last row if there is no such. */
-ir_val load_exponent(ir_builder *b, const gpu_plan *plan, ir_val row);
 /* Comes before any use of activations or scratch. Weights are on their way while the kernel before
  * this one ends. */
 void await_inputs(const gpu_thread *t);
@@ -87,12 +91,22 @@ void start_decoders(const gpu_thread *t, const chunk_words *rows, ir_val pass,
                     chunk_decoder *decoders);
 /* Adds a pass to the sums. `records` are those of the team's tokens. */
 void gpu_multiply_chunks(gpu_thread *t, chunk_decoder *rows, ir_val pass, ir_val records);
-/* The same for one token's record of 8-bit activations. */
-void multiply_record(gpu_thread *t, chunk_decoder *rows, int token, const ir_val *record);
+/* The variable `sum` += x * y */
+void add_to_sum(ir_builder *b, ir_val sum, ir_val x, ir_val y);
+/* The record of a chunk of the nth token from `records` on. */
+string_place record_string(const gpu_plan *p, ir_val records, int token, ir_val chunk);
 /* The place of a thread's nth sum, without its lane's part. */
 int sum_place(const gpu_plan *p, int index);
+/* The value of that sum, without its row's gain. */
+ir_val read_sum(const gpu_thread *t, int index);
 /* The lane's part of an operand's place in the slab, in rows, tokens or other such units. */
 ir_val lane_part(const gpu_thread *t, const fragment *operand, int unit);
+
+/* integer.c */
+/* As gpu_multiply_chunks(), for 8-bit activations. */
+void multiply_integers(gpu_thread *t, chunk_decoder *rows, ir_val pass, ir_val records);
+/* The same for one token's record, with dot products. */
+void multiply_record(gpu_thread *t, chunk_decoder *rows, int token, const ir_val *record);
 
 /* prepare.c */
 void build_gpu_prepare(ir_builder *b, const gpu_plan *plan);

@@ -83,6 +83,7 @@ static void size_record(gpu_plan *p)
     p->record_words = p->activations == GPU_INT8   ? p->sums_at + gpu_has_offset(p->layout) * groups
                       : p->activations == GPU_HALF ? CHUNK_PAIRS
                                                    : CHUNK;
+    p->start = p->activations == GPU_INT8 && knob_of(p, GPU_KNOB_MATRIX) ? FLOAT_START : 0;
     p->token_bytes = SLAB_CHUNKS * 4 * p->record_words;
     if (p->activations == GPU_HALF)
         order_record(p);
@@ -98,6 +99,11 @@ int thread_row(const gpu_plan *p, int index)
 {
     const int second = word_row(p->unit);
     return second ? index / 2 * p->unit->rows + index % 2 * second : index * p->unit->rows;
+}
+
+int row_at(const gpu_plan *p, int tile, int place)
+{
+    return tile * p->thread_rows / p->row_tiles + (place % AT_TOKEN > 0);
 }
 
 int stage_bytes(const gpu_plan *p)
@@ -116,9 +122,10 @@ static void share_tile(gpu_plan *p)
 {
     const int skeleton = knob_of(p, GPU_KNOB_SKELETON), waves = knob_of(p, GPU_KNOB_WAVES);
     const int token_waves = knob_of(p, GPU_KNOB_TOKEN_WAVES);
-    const bool stream = skeleton == SKELETON_STREAM, dots = p->activations != GPU_HALF;
+    const bool stream = skeleton == SKELETON_STREAM, dots = !knob_of(p, GPU_KNOB_MATRIX);
     p->unit = skeleton == SKELETON_WARPGROUP ? p->target->warpgroup
-              : !dots                        ? p->target->unit
+              : p->activations == GPU_HALF   ? p->target->unit
+              : !dots                        ? p->target->integer_unit
               : stream                       ? &stream_dots
                                              : &tile_dots;
     p->team = dots ? DOT_TEAM : p->target->wave;

@@ -121,7 +121,7 @@ void prepare_in_team(const gpu_thread *t, ir_val slab, ir_val values[STEP], ir_v
     finish_record(b, p, top, record);
 }
 
-/* For dot products: a thread makes one chunk's string. */
+/* For floats and 8 bits: a thread makes one chunk's string. */
 static void prepare_chunk(ir_builder *b, const gpu_plan *p, ir_val token, ir_val thread)
 {
     const ir_val chunk = ir_element(b, thread, gpu_apply0(b, GPU_BLOCK_X), gpu_int(b, SMALL_BLOCK));
@@ -184,15 +184,15 @@ static ir_val block_largest(ir_builder *b, const gpu_plan *p, ir_val input, ir_v
 /* Returns a token's gain. What undoes it goes to the start of scratch. */
 static ir_val choose_gain(ir_builder *b, ir_val top, ir_val token, ir_val thread)
 {
-    const ir_val exponent = half_exponent(b, top);
+    const ir_val divisor = half_divisor(b, half_exponent(b, top));
     ir_if_less(b, thread, gpu_int(b, 1));
     const ir_val at = ir_element(b, ir_arg(b, IR_PTR, GPU_SCRATCH), token, gpu_int(b, 4));
-    ir_store(b, ir_at(at, 0), half_divisor(b, exponent));
+    ir_store(b, ir_at(at, 0), divisor);
     ir_end(b);
-    return half_gain(b, exponent);
+    return inverse_power(b, divisor);
 }
 
-/* For a matrix unit: a block takes a token, and its threads the pairs in the order of storing. */
+/* For 16 bits: a block takes a token, and its threads the pairs in the order of storing. */
 static void prepare_pairs(ir_builder *b, const gpu_plan *p, ir_val token, ir_val thread)
 {
     int columns[RECORD_BITS], offsets[RECORD_BITS], token_offsets[RECORD_BITS], count = 0;

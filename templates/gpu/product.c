@@ -8,11 +8,12 @@ static ir_val existing_row(ir_builder *b, ir_val row)
     return ir_min(b, row, ir_immediate(b, IR_SUB, gpu_count(b, ARG_ROWS), 1));
 }
 
-ir_val load_exponent(ir_builder *b, const gpu_plan *plan, ir_val row)
+static ir_val load_gain(ir_builder *b, const gpu_plan *plan, ir_val row)
 {
     const ir_val weights = ir_arg(b, IR_PTR, GPU_WEIGHTS), slabs = gpu_count(b, ARG_SLABS);
     const ir_address at = exponent_of(b, plan->layout, weights, slabs, existing_row(b, row));
-    return ir_convert(b, IR_U32, ir_load(b, ir_scalar(IR_U8), at));
+    return inverse_power(b,
+                         half_divisor(b, ir_convert(b, IR_U32, ir_load(b, ir_scalar(IR_U8), at))));
 }
 
 static void load_gains(gpu_thread *t)
@@ -22,8 +23,7 @@ static void load_gains(gpu_thread *t)
     ir_val first = ir_binary(b, IR_ADD, t->block_row, t->team_row);
     first = ir_binary(b, IR_ADD, first, lane_part(t, &p->unit->weights, AT_ROW));
     for (int i = 0; i < p->thread_rows; i++)
-        t->gains[i] =
-            half_gain(b, load_exponent(b, p, ir_immediate(b, IR_ADD, first, thread_row(p, i))));
+        t->gains[i] = load_gain(b, p, ir_immediate(b, IR_ADD, first, thread_row(p, i)));
 }
 
 void gpu_start_thread(gpu_thread *t, ir_builder *b, const gpu_plan *plan)
@@ -125,50 +125,15 @@ void load_chunks(const gpu_thread *t, const ir_address *panels, ir_val chunk, ch
     }
 }
 
-static void add_product(ir_builder *b, ir_val sum, ir_val x, ir_val y)
+void add_to_sum(ir_builder *b, ir_val sum, ir_val x, ir_val y)
 {
     ir_set(b, sum, gpu_apply3(b, GPU_FMA, x, y, ir_get(b, sum)));
 }
 
-static void add_integer_chunk(const gpu_plan *p, chunk_decoder *d, const ir_val *record, ir_val sum)
-{
-    ir_builder *b = d->b;
-    const int steps = p->layout->group / STEP;
-    ir_val total = {0};
-    for (int group = 0; group < STEPS / steps; group++) {
-        ir_val dot = gpu_value_centre(p->layout) ? ir_as(b, IR_I32, record[p->starts_at + group])
-                                                 : gpu_int(b, 0);
-        for (int step = group * steps; step < (group + 1) * steps; step++)
-            dot = gpu_apply3(b, GPU_DOT4, chunk_step(d, step), record[step], dot);
-        dot = gpu_apply1(b, GPU_TO_FLOAT, dot);
-        total = group ? gpu_apply3(b, GPU_FMA, dot, d->scale[group], total)
-                      : ir_binary(b, IR_MUL, dot, d->scale[group]);
-        if (d->offset[group].id)
-            add_product(b, sum, d->offset[group], ir_as(b, IR_F32, record[p->sums_at + group]));
-    }
-    add_product(b, sum, total, ir_as(b, IR_F32, record[p->scale_at]));
-}
-
-static string_place record_string(const gpu_plan *p, ir_val records, int token, ir_val chunk)
+string_place record_string(const gpu_plan *p, ir_val records, int token, ir_val chunk)
 {
     return (string_place){ir_at(records, (int64_t)token * p->token_bytes), 4 * p->record_words,
                           SLAB_CHUNKS, chunk};
-}
-
-void multiply_record(gpu_thread *t, chunk_decoder *rows, int token, const ir_val *record)
-{
-    for (int row = 0; row < t->plan->thread_rows; row++)
-        add_integer_chunk(t->plan, &rows[row], record, t->sums[row * t->plan->token_tiles + token]);
-}
-
-static void multiply_integers(gpu_thread *t, chunk_decoder *rows, ir_val records)
-{
-    for (int token = 0; token < t->plan->token_tiles; token++) {
-        ir_val record[CHUNK];
-        const string_place s = record_string(t->plan, records, token, rows->chunk);
-        load_string(t->b, &s, record);
-        multiply_record(t, rows, token, record);
-    }
 }
 
 static void multiply_floats(gpu_thread *t, chunk_decoder *rows, ir_val records)
@@ -185,7 +150,7 @@ static void multiply_floats(gpu_thread *t, chunk_decoder *rows, ir_val records)
             for (int i = 0; i < STEP; i++) {
                 const ir_val value = ir_as(b, IR_F32, ir_lane(b, four, i));
                 for (int row = 0; row < p->thread_rows; row++)
-                    add_product(b, t->sums[row * p->token_tiles + token], weights[row][i], value);
+                    add_to_sum(b, t->sums[row * p->token_tiles + token], weights[row][i], value);
             }
         }
     }
@@ -202,8 +167,7 @@ void weight_fragment(const gpu_plan *p, chunk_decoder *rows, int tile, int step,
 {
     for (int i = 0; i < p->unit->weights.words; i++) {
         const int place = word_place(p, &p->unit->weights, step, i);
-        const int row = tile * p->thread_rows / p->row_tiles + (place % AT_TOKEN > 0);
-        words[i] = chunk_pair(&rows[row], place / AT_PAIR);
+        words[i] = chunk_pair(&rows[row_at(p, tile, place)], place / AT_PAIR);
     }
 }
 
@@ -276,7 +240,7 @@ void start_decoders(const gpu_thread *t, const chunk_words *rows, ir_val pass,
 void gpu_multiply_chunks(gpu_thread *t, chunk_decoder *rows, ir_val pass, ir_val records)
 {
     if (t->plan->activations == GPU_INT8)
-        multiply_integers(t, rows, records);
+        multiply_integers(t, rows, pass, records);
     else if (t->plan->activations == GPU_FLOAT32)
         multiply_floats(t, rows, records);
     else
@@ -289,4 +253,15 @@ int sum_place(const gpu_plan *p, int index)
     return place_of(p->unit->sums.word, index % p->unit->sums.words) +
            tile / p->token_tiles * p->unit->rows * AT_ROW +
            tile % p->token_tiles * p->unit->tokens * AT_TOKEN;
+}
+
+ir_val read_sum(const gpu_thread *t, int index)
+{
+    const gpu_plan *p = t->plan;
+    const ir_val sum = ir_get(t->b, t->sums[index]);
+    if (!p->amplifies)
+        return sum;
+    const int tile = index / p->unit->sums.words / p->token_tiles;
+    const int row = row_at(p, tile, place_of(p->unit->sums.word, index % p->unit->sums.words));
+    return ir_binary(t->b, IR_MUL, sum, inverse_power(t->b, t->gains[row]));
 }

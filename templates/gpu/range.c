@@ -50,7 +50,8 @@ ir_val half_divisor(ir_builder *b, ir_val exponent)
     return ir_as(b, IR_F32, ir_immediate(b, IR_SHL, exponent, FRACTION_BITS));
 }
 
-ir_val half_gain(ir_builder *b, ir_val exponent)
+ir_val inverse_power(ir_builder *b, ir_val power)
 {
-    return half_divisor(b, ir_binary(b, IR_SUB, gpu_word(b, 2 * 127), exponent));
+    const ir_val bits = ir_as(b, IR_U32, power);
+    return ir_as(b, IR_F32, ir_binary(b, IR_SUB, gpu_word(b, 2 * 127 << FRACTION_BITS), bits));
 }

@@ -97,7 +97,7 @@ static void add_teams(const gpu_thread *t, ir_val shared)
     const ir_val own = ir_element(b, shared, index, gpu_int(b, 4));
     for (int i = 0; i < p->sums; i++) {
         const int64_t output = sum_place(p, i) / AT_TOKEN * p->rows + sum_place(p, i) % AT_TOKEN;
-        ir_store(b, ir_at(own, 4 * output * parts), ir_get(b, t->sums[i]));
+        ir_store(b, ir_at(own, 4 * output * parts), read_sum(t, i));
     }
     gpu_apply0(b, GPU_BARRIER);
 
@@ -114,7 +114,7 @@ static void add_teams(const gpu_thread *t, ir_val shared)
         total = ir_combine(b, IR_ADD, total, sum);
     }
     const ir_val token = ir_immediate(b, IR_SHR, output, bits_in(p->rows));
-    output_tile tile = find_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1));
+    const output_tile tile = find_outputs(t, token, ir_immediate(b, IR_AND, output, p->rows - 1));
     store_output(&tile, 0, scaled_output(&tile, 0, total));
     ir_end(b);
 }

@@ -5,10 +5,12 @@
 
 const char *const families[] = {
     "skeleton=stream activations=int8 prepare=inline",
-    "skeleton=stream activations=int8 prepare=separate",
+    "skeleton=stream activations=int8 prepare=separate matrix=no",
+    "skeleton=stream activations=int8 matrix=yes",
     "skeleton=stream activations=float32",
     "skeleton=stream activations=half",
-    "skeleton=tile activations=int8",
+    "skeleton=tile activations=int8 matrix=no",
+    "skeleton=tile activations=int8 matrix=yes",
     "skeleton=tile activations=float32",
     "skeleton=tile activations=half copy=registers",
     "skeleton=tile activations=half copy=async",
@@ -68,6 +70,12 @@ const gpu_layout *layout_named(const char *name)
     return case_layout(index);
 }
 
+void draw_orders(void)
+{
+    for (int i = 0; i < layout_count(); i++)
+        layouts[i].order = (slab_order)random_between(0, SLAB_ORDERS - 1);
+}
+
 int cases_end(void **state)
 {
     while (loaded)
@@ -90,6 +98,9 @@ bool random_case(const gpu_layout *layout, const gpu_target *target, const char 
 {
     knob_set given = knobs_unset(&gpu_knob_table);
     assert_true(knobs_parse(&gpu_knob_table, fixed, &given));
+    given.value[GPU_KNOB_LAYOUT] = (int)layout->order;
+    if (given.value[GPU_KNOB_ACTIVATIONS] == GPU_HALF)
+        given.value[GPU_KNOB_MATRIX] = true;
     for (int attempt = 0; attempt < 20000; attempt++) {
         const gpu_problem problem = {layout, target, random_between(0, GPU_BUCKET_COUNT - 1)};
         knob_set knobs = given;

@@ -8,6 +8,8 @@
 const gpu_layout *case_layout(int index);
 const gpu_layout *layout_named(const char *name);
 int layout_count(void);
+/* Gives each layout an order at random. */
+void draw_orders(void);
 int cases_end(void **state);
 
 typedef struct {

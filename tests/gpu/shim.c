@@ -18,6 +18,7 @@ enum { TEAM = 32, MAX_COPIES = 1 << 15 };
 struct shim_module {
     void *handle;
     const gpu_target *target;
+    int team; /* the lanes that shuffle together */
 };
 
 typedef void kernel_entry(void *, void *, void *, void *, gpu_arguments);
@@ -48,6 +49,7 @@ typedef struct {
 static shim_calls calls;
 static struct {
     const gpu_target *target;
+    int team;
     const gpu_launch *launch;
     void *const *buffers;
     kernel_entry *kernel;
@@ -109,15 +111,14 @@ static void barrier(void)
     meet(&run.block, run.launch->threads, NULL);
 }
 
-/* The two halves of a wave of 64 may be at different places in the kernel. */
 static uint32_t shuffle(uint32_t value, int lane)
 {
     const int self = calls.thread, source = self - self % run.target->wave + lane;
-    require(source / TEAM == self / TEAM, "a shuffle leaves its 32 lanes");
+    require(source / run.team == self / run.team, "a shuffle leaves its team");
     run.fibres[self].offered = value;
-    meet(&run.waves[self / TEAM], TEAM, NULL);
+    meet(&run.waves[self / run.team], run.team, NULL);
     value = run.fibres[source % MAX_THREADS].offered;
-    meet(&run.waves[self / TEAM], TEAM, NULL);
+    meet(&run.waves[self / run.team], run.team, NULL);
     return value;
 }
 
@@ -301,6 +302,7 @@ const char *shim_run(const shim_module *module, const gpu_launch *launch,
         return "the block is too large for the target";
     memcpy(&run.kernel, &entry, sizeof entry);
     run.target = module->target;
+    run.team = module->team;
     run.launch = launch;
     run.buffers = buffers;
     const int *size = launch->blocks, blocks = size[0] * size[1] * size[2];
@@ -332,7 +334,7 @@ static void define_matrix(FILE *out, const char *source, const char *kind, const
     int sums = 0;
     for (const char *c = list; c < end; c++)
         sums += *c == 's';
-    fprintf(out, ", %d, (f32 *[]){", sums);
+    fprintf(out, ", %d, (void *[]){", sums);
     for (int i = 0; i < sums; i++)
         fprintf(out, "&s%d, ", i);
     fputs("}, (u32[]){", out);
@@ -363,6 +365,7 @@ static bool compile(const char *source, char *source_path, char *library_path)
         return false;
     for (int i = 0; i < 4; i++)
         define_matrix(out, source, i / 2 ? "MATRIX" : "WARPGROUP", i % 2 ? "F16" : "BF16");
+    define_matrix(out, source, "MATRIX", "I8");
     keep_spellings(out, source);
     fputs(source, out);
     if (fclose(out) != 0)
@@ -405,7 +408,8 @@ shim_module *shim_load(const char *source, const gpu_target *target)
     calls = (shim_calls){0,    {0},    shared,          barrier,   shuffle,     multiply,
                          copy, commit, wait_for_groups, gate_init, gate_arrive, gate_wait};
     *(const shim_calls **)dlsym(handle, "shim") = &calls;
-    *module = (shim_module){handle, target};
+    /* Without a matrix instruction, the halves of a wave of 64 may be at different places. */
+    *module = (shim_module){handle, target, strstr(source, "MATRIX_I8(") ? target->wave : TEAM};
     return module;
 }
 

@@ -5,11 +5,11 @@
 
 /* One thread's operands of a matrix instruction. */
 typedef struct {
-    float (*widen)(uint32_t half);
-    int count; /* of sums */
-    float *const *sums;
-    const uint32_t *words;      /* of the weights, then of the activations */
-    const uint8_t *activations; /* in shared memory, for a warpgroup; else NULL */
+    float (*widen)(uint32_t half); /* NULL if the elements are bytes */
+    int count;                     /* of sums */
+    void *const *sums;             /* floats, or for bytes integers */
+    const uint32_t *words;         /* of the weights, then of the activations */
+    const uint8_t *activations;    /* in shared memory, for a warpgroup; else NULL */
 } shim_operands;
 
 typedef struct {

@@ -37,6 +37,8 @@ static f32 widen_BF16(u32 x)
     return (word){x << 16}.real;
 }
 
+#define widen_I8 0
+
 static u32 pack_f16(double x, double y)
 {
     return (word){.halves = {(_Float16)x, (_Float16)y}}.bits;
@@ -97,6 +99,7 @@ static u32 permute(uint64_t bytes, u32 picks)
 #define STREAM(r, p) r = *(u32x4 *)p
 #define AWAIT_INPUTS()
 #define ADMIT_NEXT()
+#define KEEP_ORDER()
 #define PREFETCH(x) (void)*(volatile u8 *)x
 #define PACK_F16(r, x, y) r = pack_f16(x, y)
 #define SUB_F16X2(r, x, y) r = fma_f16x2(y, 0xbc00bc00, x)

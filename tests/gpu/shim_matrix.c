@@ -3,15 +3,16 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { DEPTH = 16, MOST = 16 };
+enum { DEPTH = 16, MOST = 32 };
 
 typedef struct {
     int row, col;
 } cell;
 
-/* Each function says where element i of a lane is. Elements of A and B are 16 bits wide. */
+/* Each function says where element i of a lane is. */
 typedef struct {
     const char *target; /* the start of its name */
+    int bits;           /* of an element of A or B */
     int lanes, a_elements, b_elements;
     bool weights_are_b;
     cell (*a)(int lane, int i), (*b)(int lane, int i), (*c)(int lane, int i);
@@ -44,7 +45,7 @@ static cell mfma_b(int lane, int i)
     return (cell){mfma_a(lane, i).col, lane % 16};
 }
 
-static cell rdna4_c(int lane, int i)
+static cell eight_rows(int lane, int i)
 {
     return (cell){lane / 16 * 8 + i, lane % 16};
 }
@@ -71,12 +72,39 @@ static cell dpas_a(int lane, int i)
     return (cell){i / 2, 2 * lane + i % 2};
 }
 
+/* The same for bytes: mma.m16n8k32, AMD's I32_16X16X16 and I32_16X16X32, and matrix_mad_k32 */
+static cell mma_i8_a(int lane, int i)
+{
+    return (cell){lane / 4 + i / 4 % 2 * 8, lane % 4 * 4 + i % 4 + i / 8 * 16};
+}
+
+static cell mma_i8_b(int lane, int i)
+{
+    return (cell){lane % 4 * 4 + i % 4 + i / 4 * 16, lane / 4};
+}
+
+static cell eight_bytes_a(int lane, int i)
+{
+    return (cell){lane % 16, lane / 16 * 8 + i};
+}
+
+static cell dpas_i8_a(int lane, int i)
+{
+    return (cell){i / 4, 4 * lane + i % 4};
+}
+
 static const instruction instructions[] = {
-    {"sm_", 32, 8, 4, false, mma_a, mma_b, mma_c},
-    {"gfx9", 64, 4, 4, false, mfma_a, mfma_b, mfma_b},
-    {"gfx11", 32, 16, 16, false, rdna3_a, lane_is_column, rdna3_c},
-    {"gfx12", 32, 8, 8, false, mfma_a, mfma_b, rdna4_c},
-    {"dg2", 8, 16, 16, true, dpas_a, lane_is_column, lane_is_column},
+    {"sm_", 16, 32, 8, 4, false, mma_a, mma_b, mma_c},
+    {"gfx9", 16, 64, 4, 4, true, mfma_a, mfma_b, mfma_b},
+    {"gfx11", 16, 32, 16, 16, true, rdna3_a, lane_is_column, rdna3_c},
+    {"gfx12", 16, 32, 8, 8, true, mfma_a, mfma_b, eight_rows},
+    {"dg2", 16, 8, 16, 16, true, dpas_a, lane_is_column, lane_is_column},
+    {"sm_", 8, 32, 16, 8, false, mma_i8_a, mma_i8_b, mma_c},
+    {"gfx90a", 8, 64, 4, 4, true, mfma_a, mfma_b, mfma_b},
+    {"gfx942", 8, 64, 8, 8, true, eight_bytes_a, eight_rows, mfma_b},
+    {"gfx11", 8, 32, 16, 16, true, rdna3_a, lane_is_column, rdna3_c},
+    {"gfx12", 8, 32, 8, 8, true, eight_bytes_a, eight_rows, eight_rows},
+    {"dg2", 8, 8, 32, 32, true, dpas_i8_a, lane_is_column, lane_is_column},
 };
 
 typedef struct {
@@ -91,8 +119,10 @@ static bool gather(const shim_operands *const *lanes, int lane_count, int first,
     for (int lane = 0; lane < lane_count; lane++) {
         for (int i = 0; i < elements; i++) {
             const cell c = place(lane, i);
-            const float value =
-                lanes[lane]->widen(lanes[lane]->words[(first + i) / 2] >> i % 2 * 16);
+            const shim_operands *own = lanes[lane];
+            const float value = own->widen
+                                    ? own->widen(own->words[(first + i) / 2] >> i % 2 * 16)
+                                    : (float)(int8_t)(own->words[(first + i) / 4] >> i % 4 * 8);
             agree &= !m->known[c.row][c.col] ||
                      !(m->at[c.row][c.col] < value || m->at[c.row][c.col] > value);
             m->known[c.row][c.col] = true;
@@ -109,9 +139,12 @@ static void accumulate(const instruction *in, const shim_operands *const *lanes,
         for (int i = 0; i < count; i++) {
             const cell c = in->c(lane, i);
             float sum = 0;
-            for (int k = 0; k < DEPTH; k++)
+            for (int k = 0; k < DEPTH * 16 / in->bits; k++)
                 sum += a->at[c.row][k] * b->at[k][c.col];
-            *lanes[lane]->sums[first + i] += sum;
+            if (in->bits == 16)
+                *(float *)lanes[lane]->sums[first + i] += sum;
+            else
+                *(uint32_t *)lanes[lane]->sums[first + i] += (uint32_t)(int32_t)sum;
         }
     }
 }
@@ -145,7 +178,8 @@ bool shim_multiply(const char *target, const shim_operands *const *lanes)
         return true;
     }
     const instruction *in = instructions;
-    while (strncmp(target, in->target, strlen(in->target)) != 0)
+    while (strncmp(target, in->target, strlen(in->target)) != 0 ||
+           in->bits != (lanes[0]->widen ? 16 : 8))
         in++;
     matrix a = {0}, b = {0};
     if (!gather(lanes, in->lanes, in->weights_are_b * in->b_elements, in->a_elements, in->a, &a) ||

@@ -9,24 +9,28 @@
 
 enum { SKIPPED = 77 };
 
-/* What each target's disassembly shows for a load of 16 bytes, a dot product and a matrix unit. */
+/* What each target's disassembly shows for a load of 16 bytes, a dot product, and its matrix
+ * unit on 16 and 8 bits. */
 typedef struct {
-    const char *target, *wide_load, *dot, *matrix;
+    const char *target, *wide_load, *dot, *matrix, *integer_matrix;
 } mnemonics;
 
 static mnemonics targets[] = {
-    {"sm_80", ".128", "IDP.4A", "HMMA.16816"},
-    {"sm_90a", ".128", "IDP.4A", "HMMA.16816"},
-    {"sm_120", ".128", "IDP.4A", "HMMA.16816"},
-    {"gfx90a", "global_load_dwordx4", "v_dot4", "v_mfma_f32_16x16x16"},
-    {"gfx942", "global_load_dwordx4", "v_dot4", "v_mfma_f32_16x16x16"},
+    {"sm_80", ".128", "IDP.4A", "HMMA.16816", "IMMA.16832.S8.S8"},
+    {"sm_90a", ".128", "IDP.4A", "HMMA.16816", "IMMA.16832.S8.S8"},
+    {"sm_120", ".128", "IDP.4A", "HMMA.16816", "IMMA.16832.S8.S8"},
+    {"gfx90a", "global_load_dwordx4", "v_dot4", "v_mfma_f32_16x16x16", "v_mfma_i32_16x16x16i8"},
+    {"gfx942", "global_load_dwordx4", "v_dot4", "v_mfma_f32_16x16x16", "v_mfma_i32_16x16x32_i8"},
     {"gfx1030", "global_load_dwordx4", "v_dot4"},
-    {"gfx1100", "global_load_b128", "v_dot4_i32_iu8", "v_wmma_f32_16x16x16"},
-    {"gfx1201", "global_load_b128", "v_dot4_i32_iu8", "v_wmma_f32_16x16x16"},
-    {"dg2", "with xyzw", "dp4a", "dpas.8x8"},
+    {"gfx1100", "global_load_b128", "v_dot4_i32_iu8", "v_wmma_f32_16x16x16",
+     "v_wmma_i32_16x16x16_iu8"},
+    {"gfx1201", "global_load_b128", "v_dot4_i32_iu8", "v_wmma_f32_16x16x16",
+     "v_wmma_i32_16x16x16_iu8"},
+    {"dg2", "with xyzw", "dp4a", "dpas.8x8", "dpas.8x8"},
 };
 
 static bool anything_skipped;
+static int spills; /* counted, so that one run names them all */
 
 static void skip_for(const char *reason)
 {
@@ -82,7 +86,8 @@ static void expect_instructions(const gpu_case *c, const mnemonics *names, const
     const bool grouped = skeleton == SKELETON_WARPGROUP;
     const bool async = c->knobs.value[GPU_KNOB_COPY] == COPY_ASYNC;
     expect_instruction(c, text, plan.layout->own_bytes >= 16, names->wide_load);
-    expect_instruction(c, text, plan.activations == GPU_INT8, names->dot);
+    expect_instruction(c, text, plan.activations == GPU_INT8,
+                       c->knobs.value[GPU_KNOB_MATRIX] ? names->integer_matrix : names->dot);
     expect_instruction(c, text, plan.activations == GPU_HALF, grouped ? "HGMMA" : names->matrix);
     expect_instruction(c, text, async, grouped ? "UBLKCP" : "LDGSTS");
     expect_instruction(c, text, plan.lends_registers, "USETMAXREG");
@@ -94,7 +99,10 @@ static void expect_compiles(const gpu_case *c, const mnemonics *names, bool pick
     const gpu_target *target = c->problem.target;
     gpu_report report;
     const kernel_binary binary = compile(matmul_source(c), target, c->name, &report);
-    EXPECT(!picked || !report.spill_bytes, "%s spills %d bytes", c->name, report.spill_bytes);
+    if (picked && report.spill_bytes) {
+        print_error("%s spills %d bytes\n", c->name, report.spill_bytes);
+        spills++;
+    }
     /* With fewer at the start, the claim would never be met. */
     if (gpu_make_plan(c->problem.layout, target, &c->knobs).lends_registers)
         assert_int_equal(report.registers, 168);
@@ -118,20 +126,48 @@ static void expect_default(const gpu_layout *layout, const mnemonics *names, int
     expect_compiles(&c, names, true);
 }
 
+/* A search starts from an 8-bit matrix kernel wherever the target has one. */
+static void expect_integer_seed(const gpu_layout *layout, const mnemonics *names, int bucket)
+{
+    const gpu_problem problem = {layout, gpu_target_find(names->target), bucket};
+    knob_set seeds[GPU_SEED_COUNT];
+    const knob_set *seed = seeds, *end = seeds + gpu_seed_knobs(&problem, seeds);
+    while (seed < end &&
+           !(seed->value[GPU_KNOB_MATRIX] && seed->value[GPU_KNOB_ACTIVATIONS] == GPU_INT8))
+        seed++;
+    assert_int_equal(seed < end, names->integer_matrix != NULL);
+    if (seed < end) {
+        const gpu_case c = case_make(&problem, *seed);
+        expect_compiles(&c, names, true);
+    }
+}
+
 static void expect_drawn(const gpu_layout *layout, const mnemonics *names)
 {
     int count = 0;
     while (families[count])
         count++;
+    gpu_layout drawn = *layout;
+    drawn.order = (slab_order)random_between(0, SLAB_ORDERS - 1);
     gpu_case c;
-    while (!random_case(layout, gpu_target_find(names->target),
+    while (!random_case(&drawn, gpu_target_find(names->target),
                         families[random_between(0, count - 1)], &c))
         ;
     expect_compiles(&c, names, false);
 }
 
-/* The full run deals the formats out to the targets, each to one for few tokens and one for many.
- */
+/* Neighbouring buckets often have the same. */
+static void expect_defaults(const gpu_layout *layout, const mnemonics *names)
+{
+    gpu_problem problem = {layout, gpu_target_find(names->target)};
+    for (knob_set last = {0}; problem.bucket < GPU_BUCKET_COUNT; problem.bucket++) {
+        const knob_set knobs = gpu_default_knobs(&problem), code = gpu_code_knobs(&knobs);
+        if (!knobs_equal(&code, &last))
+            expect_default(layout, names, problem.bucket);
+        last = code;
+    }
+}
+
 static void target_compiles(void **state)
 {
     const mnemonics *names = *state;
@@ -141,15 +177,10 @@ static void target_compiles(void **state)
     expect_default(layout_named("q4_K"), names, 0);
     expect_default(layout_named("q4_K"), names, GPU_BUCKET_COUNT - 1);
     expect_drawn(random_layout(), names);
-    static int deal = -1;
-    if (deal < 0)
-        deal = random_between(0, COUNT(targets) - 1);
+    expect_integer_seed(layout_named("q4_K"), names, random_between(2, GPU_BUCKET_COUNT - 1));
     for (int i = 0; case_layout(i) && full_run(); i++) {
-        const int turn = (i + deal + (int)(names - targets)) % COUNT(targets);
-        if (turn == 0 || turn == 4)
-            expect_default(case_layout(i), names, (turn ? 3 : 0) + random_between(0, 2));
-        if (turn == 7)
-            expect_drawn(case_layout(i), names);
+        expect_defaults(case_layout(i), names);
+        expect_drawn(case_layout(i), names);
     }
 }
 
@@ -206,8 +237,8 @@ static void packed_formats_stay_compact(void **state)
 {
     for (const format_source *source = builtin_formats; source->name; source++) {
         const gpu_layout *layout = layout_named(source->name);
-        const int64_t file = PANEL_ROWS * format_row_bytes(layout->traits.format, 1024);
-        const double growth = (double)gpu_packed_bytes(layout, PANEL_ROWS, 1024) / (double)file;
+        const int64_t file = PANEL_ROWS * format_row_bytes(layout->traits.format, 1280);
+        const double growth = (double)gpu_packed_bytes(layout, PANEL_ROWS, 1280) / (double)file;
         EXPECT(growth <= 1.05, "%s grows to %g", source->name, growth);
     }
 }
@@ -266,6 +297,7 @@ int main(int argc, char **argv)
 {
     if (argc > 1)
         cmocka_set_skip_filter(argv[1]);
+    cmocka_set_test_filter(getenv("BESPOKE_TEST_FILTER"));
     enum { FIXED = 5 };
     struct CMUnitTest tests[FIXED + COUNT(targets)] = {
         cmocka_unit_test(chips_take_the_nearest_table),
@@ -278,5 +310,5 @@ int main(int argc, char **argv)
         tests[FIXED + i] =
             (struct CMUnitTest){targets[i].target, target_compiles, .initial_state = &targets[i]};
     const int failed = cmocka_run_group_tests(tests, support_start, cases_end);
-    return failed ? 1 : anything_skipped ? SKIPPED : 0;
+    return failed || spills ? 1 : anything_skipped ? SKIPPED : 0;
 }

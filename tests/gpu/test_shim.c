@@ -259,6 +259,25 @@ static void every_matrix_unit_is_right(void **state)
     }
 }
 
+/* With groups that are as deep as a chunk, half as deep, and shallower than any instruction. */
+static void every_integer_unit_is_right(void **state)
+{
+    static const char *const names[] = {"q4_K", "q6_K", "groups8", "q8_0", "q2_K"};
+    int turn = random_between(0, COUNT(names) - 1);
+    for (const gpu_target *const *target = gpu_targets; *target; target++) {
+        if (target > gpu_targets && target[0]->integer_unit == target[-1]->integer_unit)
+            continue;
+        for (int i = 0; i < (full_run() ? COUNT(names) : 1); i++) {
+            gpu_case c;
+            const bool found = random_case(layout_named(names[turn++ % COUNT(names)]), *target,
+                                           "activations=int8 matrix=yes rows=32 tokens=16", &c);
+            EXPECT(found == ((*target)->integer_unit != NULL), "no kernel on %s", (*target)->name);
+            if (found)
+                expect_right(&c);
+        }
+    }
+}
+
 /* The error of rounding activations to 8 bits in blocks of 32, the finest that any format's model
  * has. */
 static double model_error(const test_product *p)
@@ -284,6 +303,7 @@ static void rounding_is_inside_the_limit(void **state)
     static const char *const cases[][2] = {
         {"q4_K", "activations=int8 prepare=inline rows=16 tokens=2 waves=2"},
         {"q5_0", "activations=int8 prepare=separate rows=16 tokens=2 waves=2"},
+        {"q4_1", "activations=int8 matrix=yes rows=16 tokens=8 waves=2"},
         {"q4_K", "activations=half rows=16 tokens=8 waves=2"},
         {"groups8", "activations=half rows=16 tokens=8 waves=2"},
     };
@@ -431,6 +451,13 @@ static void the_shim_shows_missing_waits(void **state)
     matrix_free(&m);
 }
 
+static int start(void **state)
+{
+    const int result = support_start(state);
+    draw_orders();
+    return result;
+}
+
 static int end(void **state)
 {
     for (int i = 0; i < COUNT(packers); i++)
@@ -447,11 +474,12 @@ int main(void)
         cmocka_unit_test(narrow_floats_are_exact),
         cmocka_unit_test(every_family_is_right),
         cmocka_unit_test(every_matrix_unit_is_right),
+        cmocka_unit_test(every_integer_unit_is_right),
         cmocka_unit_test(rounding_is_inside_the_limit),
         cmocka_unit_test(float16_holds_real_weights),
         cmocka_unit_test(huge_and_tiny_rows_share_a_matrix),
         cmocka_unit_test(the_shim_shows_missing_waits),
     };
     cmocka_set_test_filter(getenv("BESPOKE_TEST_FILTER"));
-    return cmocka_run_group_tests(tests, support_start, end);
+    return cmocka_run_group_tests(tests, start, end);
 }
