@@ -63,7 +63,8 @@ static void note_read(const planner *p, const ggml_tensor *view)
 }
 
 /* A graph without an id is a piece of one, and whoever cut it may look at any result. Facts about
- * tensors that are not nodes land in empty slots, which nothing reads. */
+ * tensors that are not nodes land in empty slots, which nothing reads. What an idle node reads is
+ * kept, so that a batch with no outputs needs no other kernels than one with some. */
 static void find_readers(const planner *p)
 {
     const ggml_cgraph *graph = p->graph;
@@ -77,6 +78,8 @@ static void find_readers(const planner *p)
             result_of(p, node->src[s])->uses++;
             if (does_work(node))
                 note_read(p, node->src[s]);
+            else if (!ggml_op_is_empty(node->op))
+                result_of(p, owner_of(node->src[s]))->kept = true;
         }
     }
     for (int i = 0; i < graph->n_nodes; i++) {

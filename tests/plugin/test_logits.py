@@ -132,6 +132,12 @@ class FirstRun(unittest.TestCase):
         self.assertLess(max(errors), ROUNDED)
         self.assertEqual(kernel_count(cache), kernels)
 
+    def test_other_batches_need_no_other_kernels(self) -> None:
+        for shape in ARCHITECTURES if FULL else ["gemma3", "qwen3moe"]:
+            compare(model(shape, "f32"), "warm-up-only")
+            _, log = compare(model(shape, "f32"), "long", BESPOKE_WORKER=FOLDER / "absent")
+            self.assertEqual(left_to_ggml(log), set())
+
     def test_finds_what_the_command_tuned(self) -> None:
         path, cache = model("llama", "q8_0"), FOLDER / "tuned"
         run(os.environ["BESPOKE_COMMAND"], "tune", path, "--budget", "3", BESPOKE_CACHE=cache)
