@@ -37,8 +37,20 @@ void workspace_release(matmul_workspace *space)
     buffer_release(&space->scratch);
 }
 
-void launch_matmul(thread_pool *pool, const matmul_workspace *space, const matmul_kernel *kernel,
-                   const matmul_call *call)
+static void multiply_alone(const matmul_workspace *space, const matmul_kernel *kernel,
+                           const matmul_call *call)
+{
+    const packed_matrix *m = call->weights;
+    const prepared_tokens tokens = {space->activations.bytes, call->tokens, call->tokens};
+    prepare_tokens(kernel, (strided_rows){(const uint8_t *)call->input, 4 * call->input_stride},
+                   m->cols, &tokens);
+    multiply_rows(kernel, m, 0, m->rows, &tokens,
+                  (strided_rows){(const uint8_t *)call->output, 4 * call->output_stride},
+                  space->scratch.bytes);
+}
+
+static void multiply_in_passes(thread_pool *pool, const matmul_workspace *space,
+                               const matmul_kernel *kernel, const matmul_call *call)
 {
     const packed_matrix *m = call->weights;
     const int64_t most = batch_tokens(&kernel->plan, m->cols),
@@ -58,10 +70,19 @@ void launch_matmul(thread_pool *pool, const matmul_workspace *space, const matmu
             .input = (const uint8_t *)(call->input + first * call->input_stride),
             .input_stride = 4 * call->input_stride,
         };
-        const bool alone = m->rows * m->cols * pass.tokens < SHARED_PRODUCTS;
         stage stages[PASS_MAX_STAGES];
         work_shares counters[PASS_MAX_STAGES];
-        const int count = matmul_pass_settle(&pass, alone ? 1 : pool_threads(pool), stages);
-        run_stages(alone ? NULL : pool, stages, counters, count, space, stride);
+        const int count = matmul_pass_settle(&pass, pool_threads(pool), stages);
+        run_stages(pool, stages, counters, count, space, stride);
     }
+}
+
+void launch_matmul(thread_pool *pool, const matmul_workspace *space, const matmul_kernel *kernel,
+                   const matmul_call *call)
+{
+    if (call->tokens <= kernel->plan.knobs.value[KNOB_TOKEN_BLOCK] &&
+        call->weights->rows * call->weights->cols * call->tokens < SHARED_PRODUCTS)
+        multiply_alone(space, kernel, call);
+    else
+        multiply_in_passes(pool, space, kernel, call);
 }

@@ -15,7 +15,8 @@ typedef struct {
     work_shares *counters;
     const matmul_workspace *space;
     int64_t stride;
-    atomic_bool fault;
+    int threads;
+    atomic_bool led, fault;
     _Alignas(128) atomic_int_fast64_t done; /* items, of all stages */
 } stage_run;
 
@@ -68,16 +69,35 @@ static void take_shares(stage_run *run, const stage *s, int64_t start, runner *r
         atomic_fetch_add_explicit(&run->done, finished, memory_order_release);
 }
 
+static bool is_shared(const stage *s, int threads)
+{
+    return threads > 1 && s->items > max_i64(s->fewest, 1);
+}
+
+static void take_all(stage_run *run, const stage *s, int64_t start, runner *r)
+{
+    await_turn(run, start, (byte_run){0});
+    fetch_notes(run, s + 1);
+    s->run(s->work, 0, s->items, r);
+    atomic_store_explicit(&run->done, start + s->items, memory_order_release);
+}
+
+/* The first thread to come runs each stage that has only one share, so that a chain of small stages
+ * stays in one core's cache. */
 static void take_part(void *work, int thread)
 {
     stage_run *run = work;
     runner r = {.thread = thread,
                 .scratch = run->space->scratch.bytes + thread * run->stride,
                 .shared = run->space->activations.bytes};
+    const bool leads = run->threads == 1 || !atomic_exchange(&run->led, true);
     int64_t start = 0;
     for (const stage *s = run->stages; s < run->end; start += s++->items) {
         r.kept = 0;
-        take_shares(run, s, start, &r);
+        if (is_shared(s, run->threads))
+            take_shares(run, s, start, &r);
+        else if (leads && s->items)
+            take_all(run, s, start, &r);
     }
     if (r.fault)
         run->fault = true;
@@ -86,11 +106,15 @@ static void take_part(void *work, int thread)
 bool run_stages(thread_pool *pool, const stage *stages, work_shares *counters, int64_t count,
                 const matmul_workspace *space, int64_t stride)
 {
-    stage_run run = {stages, stages + count, counters, space, stride};
-    const int threads = pool ? pool_threads(pool) : 1;
-    for (const stage *s = stages; s < run.end; s++)
-        shares_start(counters++, s->items, s->fewest, s->most, threads, s->spread);
-    if (pool)
+    stage_run run = {stages, stages + count, counters, space, stride, 1};
+    const int threads = pool_threads(pool);
+    for (const stage *s = stages; s < run.end; s++, counters++) {
+        if (is_shared(s, threads)) {
+            shares_start(counters, s->items, s->fewest, s->most, threads, s->spread);
+            run.threads = threads;
+        }
+    }
+    if (run.threads > 1)
         pool_run(pool, take_part, &run);
     else
         take_part(&run, 0);

@@ -27,7 +27,7 @@ typedef struct {
     void (*run)(const void *work, int64_t first, int64_t end, runner *r);
     const void *work;
     int64_t items;
-    int64_t fewest, most; /* items in a share; 0 for no limit */
+    int64_t fewest, most; /* items in a share, where threads share the stage; 0 for no limit */
     /* Constant memory that a share reads first, to fetch while it waits. May be NULL. */
     byte_run (*reads_first)(const void *work, int64_t first, int64_t end);
     bool spread;    /* as in shares_start */
@@ -40,7 +40,7 @@ static inline int64_t scratch_stride(int64_t bytes)
     return (bytes / 4096 + 2) * 4096;
 }
 
-/* The workspace has `stride` bytes of scratch for each thread, and each stage has a counter. With
- * no pool, the caller does all. Returns false if an index was out of range. */
+/* The workspace has `stride` bytes of scratch for each thread, and each stage has a counter.
+ * Returns false if an index was out of range. */
 bool run_stages(thread_pool *pool, const stage *stages, work_shares *counters, int64_t count,
                 const matmul_workspace *space, int64_t stride);
