@@ -44,6 +44,6 @@ endif
 
 executable('kernel-hashes', 'kernel_hashes.c', dependencies: support_dep)
 
-foreach folder : ['cli', 'attention', 'cpus', 'devices', 'formats', 'gpu', 'graph', 'graph_gpu', 'plugin', 'sharing']
+foreach folder : ['cli', 'attention', 'cpus', 'devices', 'formats', 'gpu', 'graph', 'graph_gpu', 'plugin', 'sharing', 'warm']
   subdir(folder)
 endforeach
