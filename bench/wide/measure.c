@@ -82,7 +82,7 @@ static bool in_child(bool tuned)
         waitpid(child, NULL, 0);
         return false;
     }
-    setenv("BESPOKE_CACHE", tuned ? CACHES_PATH "/tuned" : CACHES_PATH "/untuned", 1);
+    setenv("BESPOKE_CACHE", tuned ? BENCH_PATH "/wide/tuned" : BENCH_PATH "/wide/untuned", 1);
     setenv("BESPOKE_BUDGET", "0", 1);
     unsetenv("BESPOKE_SHARED");
     return true;
