@@ -399,9 +399,15 @@ static ir_val permute(ir_builder *b, ir_address at, const ir_val *input)
     return pick_lanes(b, input[1], input, 1);
 }
 
-static ir_val lookup_i16(ir_builder *b, ir_address at, const ir_val *input)
+static ir_val lookup_two(ir_builder *b, ir_address at, const ir_val *input)
 {
     return pick_lanes(b, input[1], (ir_val[]){input[0], input[2]}, 2);
+}
+
+static ir_val merge(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const ir_val change = ir_binary(b, IR_XOR, input[0], input[1]);
+    return ir_binary(b, IR_XOR, input[0], ir_binary(b, IR_AND, change, input[2]));
 }
 
 static ir_val sign_i8(ir_builder *b, ir_address at, const ir_val *input)
@@ -466,10 +472,12 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_DOT4] = {"dot4", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_U8, IR_I8}, dot4},
     [PRIM_DOT4_I8] = {"dot4_i8", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot4_i8},
     [PRIM_DOT8_2X2] = {"dot8_2x2", MEMORY_NONE, 0, IR_I32, 3, {IR_I32, IR_I8, IR_I8}, dot8_2x2},
+    [PRIM_MERGE] = {"merge", MEMORY_NONE, 0, IR_U32, 3, {IR_U32, IR_U32, IR_U32}, merge},
     [PRIM_SIGN_I8] = {"sign_i8", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, sign_i8},
     [PRIM_LOOKUP] = {"lookup", MEMORY_NONE, 0, IR_I8, 2, {IR_I8, IR_I8}, lookup},
     [PRIM_LOOKUP_I16] =
-        {"lookup_i16", MEMORY_NONE, 0, IR_U16, 3, {IR_U16, IR_U16, IR_U16}, lookup_i16},
+        {"lookup_i16", MEMORY_NONE, 0, IR_U16, 3, {IR_U16, IR_U16, IR_U16}, lookup_two},
+    [PRIM_LOOKUP_I8] = {"lookup_i8", MEMORY_NONE, 0, IR_U8, 3, {IR_U8, IR_U8, IR_U8}, lookup_two},
 };
 
 ir_val ir_primitive(ir_builder *b, primitive which, ir_address at, const ir_val *input)

@@ -20,19 +20,13 @@ const jit_target target_portable = {
     .options = (const char *const[]){NULL},
 };
 
-const jit_target *const target_list[] = {&target_amx,
-                                         &target_avx512_bf16,
-                                         &target_avx512_vnni,
-                                         &target_avx512,
-                                         &target_avx_vnni,
-                                         &target_avx2,
-                                         &target_neon_bf16,
-                                         &target_neon_i8mm,
-                                         &target_neon_fp16,
-                                         &target_neon_dotprod,
-                                         &target_neon,
-                                         &target_portable,
-                                         NULL};
+const jit_target *const target_list[] = {&target_amx,          &target_avx512_bf16,
+                                         &target_avx512_vbmi,  &target_avx512_vnni,
+                                         &target_avx512,       &target_avx_vnni,
+                                         &target_avx2,         &target_neon_bf16,
+                                         &target_neon_i8mm,    &target_neon_fp16,
+                                         &target_neon_dotprod, &target_neon,
+                                         &target_portable,     NULL};
 
 const jit_target *target_find(const char *name)
 {

@@ -46,9 +46,11 @@ typedef enum {
     /* In each 16 bytes, y and z are two runs of 8 int8. x + their dot products, in the order y0 z0,
      * y0 z1, y1 z0, y1 z1. z is never -128. */
     PRIM_DOT8_2X2,
+    PRIM_MERGE,      /* the bits of y where z has ones, and else those of x */
     PRIM_SIGN_I8,    /* int8 x, negated where int8 y is negative; anything where y is 0 */
     PRIM_LOOKUP,     /* byte y (0 to 15) of the same 16 bytes of x; 0 where y is negative */
     PRIM_LOOKUP_I16, /* 16-bit lane y, modulo their count, of x followed by z */
+    PRIM_LOOKUP_I8,  /* the same with bytes */
     PRIM_COUNT,
     /* On tile registers, with scalars for inputs. tiles.c defines these. */
     PRIM_TILES_START = PRIM_COUNT, /* address of the shapes */
@@ -98,7 +100,7 @@ typedef struct jit_target {
 /* Every primitive in its portable definition, on 16-byte vectors. Runs on any CPU. */
 extern const jit_target target_portable;
 extern const jit_target target_avx2, target_avx_vnni, target_avx512, target_avx512_vnni,
-    target_avx512_bf16, target_amx;
+    target_avx512_vbmi, target_avx512_bf16, target_amx;
 extern const jit_target target_neon, target_neon_dotprod, target_neon_fp16, target_neon_i8mm,
     target_neon_bf16;
 

@@ -50,6 +50,7 @@ const jit_target target_neon = {
                               "addp %1.8h, %1.8h, %2.8h\nsadalp %0.4s, %1.8h",
                               {"0", "w", "w"},
                               2},
+            [PRIM_MERGE] = {"bit %0.16b, %2.16b, %3.16b", {"0", "w", "w"}},
             [PRIM_LOOKUP] = {"tbl %0.16b, {%1.16b}, %2.16b", {"w", "w"}},
         },
 };

@@ -129,6 +129,7 @@ const jit_target target_avx512 = {
                                  "vaddps %1, %0, %0",
                                  {"v", "v"},
                                  1},
+            [PRIM_MERGE] = {"vpternlogd $0xd8, %3, %2, %0", {"0", "v", "vm"}},
             [PRIM_LOOKUP_I16] = {"vpermt2w %3, %2, %0", {"0", "v", "vm"}},
             [PRIM_SIGN_I8] = {"vpmovb2m %2, %%k1\nvpsubb %0, %3, %0%{%%k1%}",
                               {"0", "v", "v"},
@@ -147,19 +148,28 @@ const jit_target target_avx512_vnni = {
         {[PRIM_DOT4] = AVX512_PRODUCT("vpdpbusd"), [PRIM_DOT2_ADD] = AVX512_PRODUCT("vpdpwssd")},
 };
 
+const jit_target target_avx512_vbmi = {
+    .name = "avx512-vbmi",
+    .architecture = "x86_64",
+    .features = AVX512_FEATURES " avx512vnni avx512vbmi",
+    AVX512_VECTORS,
+    .base = &target_avx512_vnni,
+    .spellings = {[PRIM_LOOKUP_I8] = {"vpermt2b %3, %2, %0", {"0", "v", "vm"}}},
+};
+
 const jit_target target_avx512_bf16 = {
     .name = "avx512-bf16",
     .architecture = "x86_64",
-    .features = AVX512_FEATURES " avx512vnni avx512bf16",
+    .features = AVX512_FEATURES " avx512vnni avx512vbmi avx512bf16",
     AVX512_VECTORS,
-    .base = &target_avx512_vnni,
+    .base = &target_avx512_vbmi,
     .spellings = {[PRIM_DOT2_BF16] = AVX512_PRODUCT("vdpbf16ps")},
 };
 
 const jit_target target_amx = {
     .name = "amx",
     .architecture = "x86_64",
-    .features = AVX512_FEATURES " avx512vnni avx512bf16 amx-int8 amx-bf16 amx-tile",
+    .features = AVX512_FEATURES " avx512vnni avx512vbmi avx512bf16 amx-int8 amx-bf16 amx-tile",
     AVX512_VECTORS,
     .tile_rows = 16,
     .base = &target_avx512_bf16,

@@ -4,9 +4,6 @@
 #include "templates/numbers.h"
 #include "templates/pack.h"
 
-enum { EACH_BYTE = 0x01010101, EACH_HALF = 0x00010001, SIGN_LEVEL = MAX_LEVELS / 2 };
-enum { MOST_PERMUTED_POINTS = 1024, MOST_POINTS = FORMAT_MAX_ENTRIES / STEP };
-
 ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
                    const placement *value, uint32_t repeat)
 {
@@ -27,155 +24,9 @@ ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
     return joined;
 }
 
-/* A point as the levels of its elements. Element j of a step has the nibble that `spread_point`
- * moves to byte j, and the two steps of a point of 8 share it. */
-static uint16_t encode_point(const packed_layout *layout, int point)
-{
-    const format_traits *t = &layout->traits;
-    const double *entries = &t->format->entries[t->table->first + point * t->point_size];
-    int bits = 0;
-    for (int i = 0; i < t->point_size; i++) {
-        int level = 0;
-        while (layout->levels[level] != (int)entries[i])
-            level++;
-        bits |= level << (i % 2 * 8 + i % STEP / 2 * 4 + i / STEP * 2);
-    }
-    return (uint16_t)bits;
-}
-
-static ir_val spread_point(ir_builder *b, ir_val bits)
-{
-    return ir_binary(b, IR_OR, shift_bits(b, bits, 12), bits);
-}
-
-static ir_val half_lane(ir_builder *b, ir_val x, int high)
-{
-    x = ir_as(b, IR_U32, x);
-    return high ? shift_bits(b, x, -16) : ir_immediate(b, IR_AND, x, 0xffff);
-}
-
-/* Looks up `count` vectors of 16-bit indexes among `entries`, which share the loads of the table.
- */
-static void permute_points(ir_builder *b, ir_address table, int entries, const ir_val *indexes,
-                           int count, ir_val *found)
-{
-    const ir_type type = ir_vector(b, IR_U16);
-    if (entries <= 2 * type.lanes) {
-        const ir_val low = ir_load(b, type, table);
-        const ir_val high = ir_load(b, type, ir_past(table, ir_size(type)));
-        for (int i = 0; i < count; i++)
-            found[i] = ir_accumulate(b, PRIM_LOOKUP_I16, low, indexes[i], high);
-        return;
-    }
-    ir_val upper[STEPS / 2] = {0};
-    permute_points(b, table, entries / 2, indexes, count, found);
-    permute_points(b, ir_past(table, entries), entries / 2, indexes, count, upper);
-    for (int i = 0; i < count; i++) {
-        const ir_val on_top =
-            shift_bits(b, ir_as(b, IR_I16, indexes[i]), 16 - __builtin_ctz((unsigned)entries));
-        const ir_val mask = ir_as(b, IR_U16, shift_bits(b, on_top, -15));
-        const ir_val change = ir_binary(b, IR_AND, ir_binary(b, IR_XOR, found[i], upper[i]), mask);
-        found[i] = ir_binary(b, IR_XOR, found[i], change);
-    }
-}
-
-static void look_up_points(const weight_slice *s, const ir_val *twos, int count, ir_val *points)
-{
-    ir_builder *b = s->b;
-    const packed_layout *layout = s->plan->layout;
-    const int entries = 1 << layout->traits.code->bits;
-    if (target_spelling(b->target, PRIM_LOOKUP_I16) && entries <= MOST_PERMUTED_POINTS) {
-        uint16_t table[MOST_PERMUTED_POINTS] = {0};
-        ir_val found[STEPS / 2] = {0};
-        for (int i = 0; i < entries; i++)
-            table[i] = encode_point(layout, i);
-        permute_points(b, ir_at(ir_data(b, table, sizeof table), 0), entries, twos, count, found);
-        for (int i = 0; i < 2 * count; i++)
-            points[i] = spread_point(b, half_lane(b, found[i / 2], i % 2));
-        return;
-    }
-    uint32_t table[MOST_POINTS];
-    for (int i = 0; i < entries; i++) {
-        const uint32_t bits = encode_point(layout, i);
-        table[i] = bits << 12 | bits;
-    }
-    const ir_val data = ir_data(b, table, (size_t)entries * sizeof *table);
-    for (int i = 0; i < 2 * count; i++)
-        points[i] = ir_gather(b, data, half_lane(b, twos[i / 2], i % 2));
-}
-
-/* The parity of a point's seven signs and a spare bit, xored into that bit, is the eighth sign. */
-static ir_val complete_signs(ir_builder *b, ir_val signs)
-{
-    ir_val parity = signs;
-    for (int distance = 16; distance >= SPARE_SIGN_BITS; distance /= 2)
-        parity = ir_binary(b, IR_XOR, shift_bits(b, parity, distance), parity);
-    const ir_val eighths = ir_immediate(b, IR_AND, parity, UINT32_MAX << (32 - SPARE_SIGN_BITS));
-    return ir_binary(b, IR_XOR, signs, eighths);
-}
-
-static ir_val header_word(const weight_slice *s, ir_val block, int offset)
+ir_val header_word(const weight_slice *s, ir_val block, int offset)
 {
     return load_word(s->b, ir_at(block, (int64_t)offset * s->plan->lanes), 4);
-}
-
-void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk)
-{
-    const packed_layout *layout = s->plan->layout;
-    const format_traits *t = &layout->traits;
-    at->chunk = chunk;
-    for (int r = 0; r < s->panels && t->kind == VALUE_GRID; r++) {
-        ir_val twos[STEPS / 2] = {0};
-        const int count = CHUNK / t->point_size / 2;
-        for (int i = 0; i < count; i++) {
-            const placement *place = layout_value(layout, (int)(t->code - t->format->fields),
-                                                  chunk * CHUNK + 2 * i * t->point_size);
-            twos[i] = join_pieces(s->b, s->plan, at->packed[r], 0, place, EACH_HALF);
-        }
-        look_up_points(s, twos, count, at->points[r]);
-        if (t->sign)
-            at->signs[r] = header_word(s, at->packed[r], layout->signs_at + 4 * chunk);
-        if (t->sign && t->sign->kind == FIELD_SIGNS7)
-            at->signs[r] = complete_signs(s->b, at->signs[r]);
-    }
-}
-
-/* The bits of the shift, above the level in each byte of an index. */
-static ir_val shift_index(const weight_slice *s, ir_val block, int element)
-{
-    const packed_layout *layout = s->plan->layout;
-    const placement *place =
-        layout_value(layout, (int)(layout->shift - layout->traits.format->fields), element);
-    const ir_val bits = join_pieces(s->b, s->plan, block, 0, place, 1);
-    return ir_immediate(s->b, IR_MUL, bits, 4 * (int64_t)EACH_BYTE);
-}
-
-static ir_val grid_step(const weight_slice *s, const weight_cursor *at, int panel, int step)
-{
-    ir_builder *b = s->b;
-    const packed_layout *layout = s->plan->layout;
-    const format_traits *t = &layout->traits;
-    const int steps = t->point_size / STEP;
-    const int mask = steps == 2 ? 3 : t->sign ? SIGN_LEVEL - 1 : MAX_LEVELS - 1;
-    ir_val index = shift_bits(b, at->points[panel][step / steps], -2 * (step % steps));
-    index = ir_immediate(b, IR_AND, index, (int64_t)mask * EACH_BYTE);
-    if (t->sign) {
-        const ir_val signs = shift_bits(b, at->signs[panel], 3 - sign_bit(step * STEP));
-        index = ir_binary(b, IR_OR, ir_immediate(b, IR_AND, signs, (int64_t)SIGN_LEVEL * EACH_BYTE),
-                          index);
-    }
-    if (layout->shift)
-        index = ir_binary(
-            b, IR_OR, shift_index(s, at->packed[panel], at->chunk * CHUNK + step * STEP), index);
-    int forms[MAX_LEVELS];
-    for (int i = 0; i < MAX_LEVELS; i++) {
-        forms[i] =
-            (t->sign && i >= SIGN_LEVEL ? -1 : 1) * layout->levels[i & mask] - s->plan->codes.bias;
-        if (layout->shift)
-            forms[i] +=
-                (int)field_number(layout->shift, (uint32_t)(i / 4 % (1 << layout->shift->bits)));
-    }
-    return look_up_bytes(b, forms, index);
 }
 
 /* In 16-bit lanes, the even bytes and the odd ones. */

@@ -110,14 +110,9 @@ bool matmul_knob_suits(const matmul_problem *problem, int knob, int value)
     return suits(problem, knob, value);
 }
 
-static knob_offer offer_of(const matmul_problem *problem)
+knob_offer matmul_offer(const matmul_problem *problem)
 {
     return (knob_offer){&matmul_knob_table, problem->bucket, suits, problem};
-}
-
-int matmul_knob_values(const matmul_problem *problem, matmul_knob knob, int values[MAX_KNOB_VALUES])
-{
-    return knob_values(offer_of(problem), (int)knob, values);
 }
 
 static bool unpacking_fits(const matmul_problem *problem, const int *v)
@@ -146,7 +141,7 @@ static bool matrix_fits(const matmul_problem *problem, const int *v)
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs)
 {
     const int *v = knobs->value;
-    if (!knobs_are_offered(offer_of(problem), knobs) || !unpacking_fits(problem, v))
+    if (!knobs_are_offered(matmul_offer(problem), knobs) || !unpacking_fits(problem, v))
         return false;
     if (v[KNOB_MATRIX] || v[KNOB_TOKENS] > MAX_TILE_TOKENS)
         return v[KNOB_MATRIX] && matrix_fits(problem, v);
@@ -214,7 +209,7 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
          {{{0, UNPACK_UNROLLED, 1, 1, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 3, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
-          {{0, UNPACK_TO_SLICE, 4, 2, 256, PREFETCH_SPARSE, 4, 264}}},
+          {{0, UNPACK_TO_SLICE, 4, 3, 256, PREFETCH_SPARSE, 4, 264}}},
          {{{0, UNPACK_UNROLLED, 3, 1, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 2, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_TO_SLICE, 2, 4, 512, 1024, 1, 48}},
@@ -248,7 +243,7 @@ void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_CO
     for (int i = 1; i < SEED_COUNT - 1; i++) {
         seeds[i] = matmul_default_knobs(&others[i - 1]);
         for (int knob = 0; knob < KNOB_COUNT; knob++)
-            if (!knob_is_offered(offer_of(problem), knob, seeds[i].value[knob]))
+            if (!knob_is_offered(matmul_offer(problem), knob, seeds[i].value[knob]))
                 seeds[i].value[knob] = own.value[knob];
     }
 }

@@ -56,16 +56,14 @@ typedef struct {
 } matmul_problem;
 
 bool matmul_knob_suits(const matmul_problem *problem, int knob, int value);
+knob_offer matmul_offer(const matmul_problem *problem);
 /* The target's best dot product of bytes. */
 primitive matmul_product(const jit_target *target);
 matrix_kind matmul_matrix(const jit_target *target);
 /* Whether the products of a block, times their integer scales, add up in an int32. */
 bool matmul_sums_stay_integers(const packed_layout *layout);
 
-/* The values of a knob that are worth trying, in order. Returns their count. */
-int matmul_knob_values(const matmul_problem *problem, matmul_knob knob,
-                       int values[MAX_KNOB_VALUES]);
-/* Whether each value is among those, and they go together. */
+/* Whether each value is on offer, and they go together. */
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs);
 /* The untuned choice. It rounds activations no more coarsely than the error limit's model. */
 matmul_knobs matmul_default_knobs(const matmul_problem *problem);

@@ -53,8 +53,10 @@ static ir_val prefetch_lead(const nest *n, ir_val tile, ir_val slice_offset)
      * are tuned that way, so they keep to it even where one tile takes them all. */
     const ir_val one_pass = ir_index(
         b, p->unpacked ? 0 : min_i64(p->knobs.value[KNOB_TOKENS], token_buckets[1].typical));
+    /* So must a block that is decoded as a whole. */
+    const int64_t whole_block = p->layout->whole ? slice_bytes / p->slice_blocks : 0;
     const ir_val whole_slice =
-        ir_choose(b, one_pass, n->tokens, ir_index(b, slice_bytes), ir_index(b, 0));
+        ir_choose(b, one_pass, n->tokens, ir_index(b, slice_bytes), ir_index(b, whole_block));
     const ir_val distance = ir_binary(b, IR_ADD, ir_arg(b, IR_I64, MULTIPLY_PREFETCH), whole_slice);
     const ir_val in_first_tile =
         ir_binary(b, IR_SUB, distance, ir_binary(b, IR_MUL, tile, tile_bytes));

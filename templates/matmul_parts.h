@@ -4,7 +4,7 @@
 #include "jit/tiles.h"
 #include "templates/matmul.h"
 
-enum { PACE_SHIFT = 16, PACE_ONE = 1 << PACE_SHIFT };
+enum { PACE_SHIFT = 16, PACE_ONE = 1 << PACE_SHIFT, EACH_BYTE = 0x01010101 };
 
 /* The slice of one tile of rows that is being multiplied. */
 typedef struct {
@@ -29,7 +29,8 @@ typedef struct {
     ir_val unpacked;           /* decoded codes */
     /* In a block that is decoded as a whole: the chunk, and for a grid its points and signs. */
     int chunk;
-    ir_val points[MAX_PANELS][STEPS], signs[MAX_PANELS];
+    ir_val points[MAX_PANELS * STEPS], signs[MAX_PANELS];
+
 } weight_cursor;
 
 typedef enum {
@@ -48,12 +49,17 @@ typedef enum {
  * `repeat` spreads a mask over the values of a lane. */
 ir_val join_pieces(ir_builder *b, const matmul_plan *p, ir_val base, int start,
                    const placement *value, uint32_t repeat);
-/* Readies a chunk of a block that is decoded as a whole. */
-void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk);
+ir_val header_word(const weight_slice *s, ir_val block, int offset);
 /* Four values in the plan's form, or four codes if the values are not integral. */
 ir_val decode_step(const weight_slice *s, const weight_cursor *at, int panel, int step);
 /* One of them as a float. */
 ir_val step_value(const weight_slice *s, ir_val step, int element);
+
+/* matmul_grid.c */
+
+/* Readies a chunk of a block that is decoded as a whole. */
+void enter_chunk(const weight_slice *s, weight_cursor *at, int chunk);
+ir_val grid_step(const weight_slice *s, const weight_cursor *at, int panel, int step);
 
 /* matmul_matrix.c. `records` is the first token's chunk; sums are in the order [token][panel]. */
 

@@ -231,9 +231,9 @@ matmul_knobs random_knobs(const matmul_problem *problem)
 {
     matmul_knobs knobs = {0};
     do {
-        for (matmul_knob knob = 0; knob < KNOB_COUNT; knob++) {
+        for (int knob = 0; knob < KNOB_COUNT; knob++) {
             int values[MAX_KNOB_VALUES];
-            const int count = matmul_knob_values(problem, knob, values);
+            const int count = knob_values(matmul_offer(problem), knob, values);
             knobs.value[knob] = values[random_below(&test_random, count)];
         }
     } while (!matmul_knobs_valid(problem, &knobs));

@@ -237,6 +237,13 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
         for (int i = half; i < half + 2; i++)
             out->u16[i] = (y->u16[i] & 2 * lanes ? &in[2] : x)->u16[y->u16[i] % (2 * lanes)];
         break;
+    case PRIM_MERGE:
+        out->u32[lane] = (x->u32[lane] & ~in[2].u32[lane]) | (y->u32[lane] & in[2].u32[lane]);
+        break;
+    case PRIM_LOOKUP_I8:
+        for (int i = 4 * lane; i < 4 * lane + 4; i++)
+            out->u8[i] = (y->u8[i] & 4 * lanes ? &in[2] : x)->u8[y->u8[i] % (4 * lanes)];
+        break;
     default: evaluate_more(which, in, lanes, lane, out);
     }
 }

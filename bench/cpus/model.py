@@ -45,7 +45,7 @@ CORES = [
     ("znver3", "avx2", MADD_256),
     ("alderlake", "avx-vnni", VNNI_256),
     ("skylake-avx512", "avx512", MADD_512),
-    ("icelake-server", "avx512-vnni", VNNI_512),
+    ("icelake-server", "avx512-vbmi", VNNI_512),
     ("znver4", "avx512-bf16", VNNI_512),
 ]
 

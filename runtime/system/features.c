@@ -12,13 +12,13 @@ static const struct {
     int bit;
     uint32_t states;
 } x86_features[] = {
-    {"fma", LEAF1_ECX, 12, YMM_STATE},        {"f16c", LEAF1_ECX, 29, YMM_STATE},
-    {"avx2", LEAF7_EBX, 5, YMM_STATE},        {"avxvnni", LEAF7_1_EAX, 4, YMM_STATE},
-    {"avx512f", LEAF7_EBX, 16, ZMM_STATE},    {"avx512dq", LEAF7_EBX, 17, ZMM_STATE},
-    {"avx512bw", LEAF7_EBX, 30, ZMM_STATE},   {"avx512vl", LEAF7_EBX, 31, ZMM_STATE},
-    {"avx512vnni", LEAF7_ECX, 11, ZMM_STATE}, {"avx512bf16", LEAF7_1_EAX, 5, ZMM_STATE},
-    {"amx-bf16", LEAF7_EDX, 22, TILE_STATE},  {"amx-tile", LEAF7_EDX, 24, TILE_STATE},
-    {"amx-int8", LEAF7_EDX, 25, TILE_STATE},
+    {"fma", LEAF1_ECX, 12, YMM_STATE},         {"f16c", LEAF1_ECX, 29, YMM_STATE},
+    {"avx2", LEAF7_EBX, 5, YMM_STATE},         {"avxvnni", LEAF7_1_EAX, 4, YMM_STATE},
+    {"avx512f", LEAF7_EBX, 16, ZMM_STATE},     {"avx512dq", LEAF7_EBX, 17, ZMM_STATE},
+    {"avx512bw", LEAF7_EBX, 30, ZMM_STATE},    {"avx512vl", LEAF7_EBX, 31, ZMM_STATE},
+    {"avx512vbmi", LEAF7_ECX, 1, ZMM_STATE},   {"avx512vnni", LEAF7_ECX, 11, ZMM_STATE},
+    {"avx512bf16", LEAF7_1_EAX, 5, ZMM_STATE}, {"amx-bf16", LEAF7_EDX, 22, TILE_STATE},
+    {"amx-tile", LEAF7_EDX, 24, TILE_STATE},   {"amx-int8", LEAF7_EDX, 25, TILE_STATE},
 };
 
 bool x86_report_has(const x86_report *report, const char *name)

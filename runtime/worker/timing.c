@@ -15,13 +15,6 @@ static const int64_t longest_row = 32768, most_tokens = 1024, most_outputs = 16 
 static const int64_t pattern_elements = 8192;
 static const double shortest_sample = 2e-3;
 
-void timing_data_free(timing_data *data)
-{
-    buffer_release(&data->weights);
-    buffer_release(&data->input);
-    buffer_release(&data->output);
-}
-
 size_t streamed_bytes(int64_t cache_bytes)
 {
     return (size_t)min_i64(max_i64(4 * cache_bytes, fewest_streamed), most_streamed);

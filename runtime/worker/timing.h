@@ -13,8 +13,6 @@ typedef struct {
     size_t input_filled;
 } timing_data;
 
-void timing_data_free(timing_data *data);
-
 /* A size that the last cache level cannot hold. */
 size_t streamed_bytes(int64_t cache_bytes);
 /* Calls run(user) for a short while. Fills `seconds`, for one call, and `preempted`. */

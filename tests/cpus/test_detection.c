@@ -12,10 +12,11 @@
 static const x86_report nehalem = {{0}, 0x3}, haswell = {{0x20001000, 0x20}, 0x7},
                         alder_lake = {{0x20001000, 0x20, 0, 0, 0x10}, 0x207},
                         skylake = {{0x20001000, 0xc0030020}, 0xe7},
-                        ice_lake = {{0x20001000, 0xc0030020, 0x800}, 0xe7},
-                        sapphire_rapids = {{0x20001000, 0xc0030020, 0x800, 0x3400000, 0x30},
+                        cascade_lake = {{0x20001000, 0xc0030020, 0x800}, 0xe7},
+                        ice_lake = {{0x20001000, 0xc0030020, 0x802}, 0xe7},
+                        sapphire_rapids = {{0x20001000, 0xc0030020, 0x802, 0x3400000, 0x30},
                                            0x602e7},
-                        zen4 = {{0x20001000, 0xc0030020, 0x800, 0, 0x20}, 0xe7};
+                        zen4 = {{0x20001000, 0xc0030020, 0x802, 0, 0x20}, 0xe7};
 
 static x86_report pretended;
 
@@ -44,7 +45,8 @@ static void each_generation_gets_its_best_target(void **state)
     assert_string_equal(choice(haswell, NULL), "avx2");
     assert_string_equal(choice(alder_lake, NULL), "avx-vnni");
     assert_string_equal(choice(skylake, NULL), "avx512");
-    assert_string_equal(choice(ice_lake, NULL), "avx512-vnni");
+    assert_string_equal(choice(cascade_lake, NULL), "avx512-vnni");
+    assert_string_equal(choice(ice_lake, NULL), "avx512-vbmi");
     assert_string_equal(choice(sapphire_rapids, NULL), "amx");
     assert_string_equal(choice(zen4, NULL), "avx512-bf16");
 }
@@ -83,6 +85,7 @@ static void this_cpu_agrees_with_another_witness(void **state)
     assert_int_equal(feature_usable("fma"), !!__builtin_cpu_supports("fma"));
     assert_int_equal(feature_usable("avx512bw"), !!__builtin_cpu_supports("avx512bw"));
     assert_int_equal(feature_usable("avx512vnni"), !!__builtin_cpu_supports("avx512vnni"));
+    assert_int_equal(feature_usable("avx512vbmi"), !!__builtin_cpu_supports("avx512vbmi"));
     assert_int_equal(feature_usable("avx512bf16"), !!__builtin_cpu_supports("avx512bf16"));
 #endif
     cpu_info cpu;
