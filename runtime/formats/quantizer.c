@@ -154,6 +154,23 @@ static bool find_roles(quantizer *q)
     return positive;
 }
 
+/* An offset that only follows the scale, as in d * (code - 7.5), is a part of the levels. This
+ * takes it out of the corners, and returns it in units of the scale. */
+static double take_fixed_shift(quantizer *q)
+{
+    if (q->free_offset || q->traits->point_size)
+        return 0;
+    line *const end = q->corners + (1 << q->field_count);
+    double mixed = 0, square = 0;
+    for (const line *at = q->corners; at < end; at++) {
+        mixed += at->offset * at->scale;
+        square += at->scale * at->scale;
+    }
+    for (line *at = q->corners; at < end; at++)
+        at->offset -= mixed / square * at->scale;
+    return mixed / square;
+}
+
 /* Keeps the levels in order, each once. */
 static void add_level(quantizer *q, float level, uint32_t code)
 {
@@ -171,13 +188,13 @@ static void add_level(quantizer *q, float level, uint32_t code)
     q->codes[place] = (uint8_t)code;
 }
 
-static void list_levels(quantizer *q)
+static void list_levels(quantizer *q, double shift)
 {
     const format_traits *t = q->traits;
     const double *table = t->table ? t->format->entries + t->table->first : NULL;
     const uint32_t codes = t->code->ternary ? 3 : 1u << t->code->bits;
     for (uint32_t code = 0; code < codes * (uint32_t)(t->point_size ? t->point_size : 1); code++) {
-        const double level = table ? table[code] : field_number(t->code, code) - t->zero;
+        const double level = shift + (table ? table[code] : field_number(t->code, code) - t->zero);
         add_level(q, (float)level, code);
         if (t->sign)
             add_level(q, (float)-level, code);
@@ -209,10 +226,32 @@ static bool bundle_points(quantizer *q)
     return true;
 }
 
+/* Then setting one value would change another. */
+static bool shares_bits(const weight_format *format)
+{
+    uint8_t bits[FORMAT_MAX_BYTES] = {0}, digits[FORMAT_MAX_BYTES] = {0};
+    bool shared = false;
+    for (const format_field *f = format->fields; f < format->fields + format->field_count; f++) {
+        for (int value = f->first; f->ternary && value < f->first + f->count; value++) {
+            const digit_origin at = format->digits[value];
+            shared |= bits[at.byte] || digits[at.byte] >> at.place & 1;
+            digits[at.byte] |= (uint8_t)(1 << at.place);
+        }
+        for (int i = 0; f->plain && i < f->count * f->bits; i++) {
+            const int at = format->origins[f->first + i / f->bits][i % f->bits];
+            shared |= digits[at / 8] || bits[at / 8] >> at % 8 & 1;
+            bits[at / 8] |= (uint8_t)(1 << at % 8);
+        }
+    }
+    return shared;
+}
+
 const char *quantizer_make(const format_traits *traits, quantizer *q)
 {
     *q = (quantizer){.traits = traits,
                      .group = traits->group ? traits->group : traits->format->elements};
+    if (shares_bits(traits->format))
+        return "two of its values read the same bits of the block";
     if (traits->bare)
         return NULL;
     if (q->group % (traits->point_size ? MAX_POINT : QUANTIZER_LANES))
@@ -223,7 +262,7 @@ const char *quantizer_make(const format_traits *traits, quantizer *q)
         return "its scale or offset multiplies a field by itself";
     if (!find_roles(q))
         return "its scale adds floats, or is never positive";
-    list_levels(q);
+    list_levels(q, take_fixed_shift(q));
     if (q->level_count < 2)
         return "all of its codes mean the same";
     return traits->point_size && !bundle_points(q) ? "out of memory" : NULL;

@@ -143,6 +143,50 @@ static void users_formats_get_what_their_bits_allow(void **state)
     }
 }
 
+static weight_format *four_bits(const char *code, const char *weight)
+{
+    char text[512];
+    snprintf(text, sizeof text,
+             "format t block 32 elements 21 bytes field d f16 = u16(0) field m f16 = u16(2) "
+             "field z u4 = bits(4, 0, 4) field c[32] u4 = %s "
+             "table t = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] weight = %s",
+             code, weight);
+    return parse_format(text);
+}
+
+static void each_way_to_centre_the_codes_is_as_good(void **state)
+{
+    static const char *const weights[] = {
+        "d * (c - 8)",     "d * (c - 7.5)",     "-0.5 * d * (c - 7)", "d * (t[c] - 7.5)",
+        "d * (c - z)",     "d * (c - z - 1)",   "d * (c - m)",        "d * (c - 7.5) + m",
+        "d * c - d * 7.5", "d * (c - z - 0.5)", "d * c - d * z",
+    };
+    count = WEIGHTS;
+    fill(NORMAL);
+    for (int i = 0; i < COUNT(weights); i++) {
+        weight_format *format = four_bits("bits(5, 4 * i, 4)", weights[i]);
+        const double error = our_error(format);
+        EXPECT(error < 0.085, "%s: %g", weights[i], error);
+        format_free(format);
+    }
+}
+
+static void values_that_share_bits_are_refused(void **state)
+{
+    static const char *const codes[] = {"bits(4, 4 * i, 4)", "bits(5, 3 * i, 4)", "digit(5, i % 5)",
+                                        "digit(4 + i / 5, i % 5)"};
+    for (int i = 0; i < COUNT(codes); i++) {
+        weight_format *format = four_bits(codes[i], "d * (c - z)");
+        format_traits traits;
+        quantizer q;
+        assert_null(traits_derive(format, &traits));
+        const char *problem = quantizer_make(&traits, &q);
+        EXPECT(problem && strstr(problem, "same bits"), "'%s' is accepted", codes[i]);
+        quantizer_free(&q);
+        format_free(format);
+    }
+}
+
 static void extreme_weights_stay_finite(void **state)
 {
     static const float extremes[] = {0, 0x1p-149f, 1e-30f, 1e-7f, 1, 7e4f, 1e30f, FLT_MAX};
@@ -234,6 +278,8 @@ int main(void)
         cmocka_unit_test(errors_are_within_a_twentieth_of_ggmls),
         cmocka_unit_test(grids_come_near_the_least_error_of_their_bits),
         cmocka_unit_test(users_formats_get_what_their_bits_allow),
+        cmocka_unit_test(each_way_to_centre_the_codes_is_as_good),
+        cmocka_unit_test(values_that_share_bits_are_refused),
         cmocka_unit_test(extreme_weights_stay_finite),
         cmocka_unit_test(other_shapes_are_refused),
         cmocka_unit_test(the_public_calls_agree_on_any_threads),
