@@ -50,10 +50,7 @@ static exit_code add_candidate(const source_model *model, const char *format, do
         return EXIT_OK;
     const double bytes = candidate_bytes(model, format);
     double error;
-    const bsk_status status = candidate_error(model, format, &error);
-    if (status == BSK_UNSUPPORTED)
-        return EXIT_OK;
-    if (status)
+    if (candidate_error(model, format, &error))
         return fail_in_library();
     size_t place = 0;
     while (place < json_array_size(candidates) &&

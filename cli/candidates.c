@@ -9,8 +9,6 @@
 #include "formats.h"
 #include "model.h"
 
-enum { ATTENTION_RUNS = 7 };
-
 static bool is_converted(const gguf_tensor *tensor)
 {
     return (model_is_matmul(tensor, true) || fnmatch("*token_embd.weight", tensor->name, 0) == 0) &&
@@ -254,13 +252,7 @@ bsk_status candidate_seconds(source_model *model, const char *format, int64_t to
     return status;
 }
 
-static bsk_tensor zeroed_tensor(const char *format, int64_t row, int64_t rows, int64_t planes)
-{
-    const size_t bytes = (size_t)(row * rows * planes) * sizeof(float);
-    return (bsk_tensor){
-        .data = allocated(calloc(1, bytes)), .format = format, .size = {row, rows, planes}};
-}
-
+/* The library times a longer context, so its rate is applied to the prompt's own products. */
 bsk_status source_attention_seconds(const source_model *model, double *seconds)
 {
     bsk_shape shape;
@@ -268,26 +260,11 @@ bsk_status source_attention_seconds(const source_model *model, double *seconds)
     if (!model_attention(&model->header.facts, &shape) ||
         !bsk_device_bucket_tokens(model->context, BSK_ATTENTION, 0))
         return BSK_OK;
-    const int64_t heads = shape.rows * shape.group;
-    const bsk_node node = {
-        .op = BSK_OP_ATTENTION,
-        .causal = true,
-        .result = zeroed_tensor("f32", shape.value_cols, heads, PROMPT_TOKENS),
-        .source = {zeroed_tensor("f32", shape.cols, PROMPT_TOKENS, heads),
-                   zeroed_tensor(shape.format, shape.cols, PROMPT_TOKENS, shape.rows),
-                   zeroed_tensor(shape.value_format, shape.value_cols, PROMPT_TOKENS, shape.rows)}};
-    bsk_plan *plan = NULL;
-    bsk_status status = bsk_plan_create(model->context, &node, 1, &plan);
-    double least = HUGE_VAL;
-    for (int run = 0; run < ATTENTION_RUNS && !status; run++) {
-        const double start = seconds_now();
-        status = bsk_plan_run(plan);
-        least = fmin(least, seconds_now() - start);
-    }
-    *seconds = least * (double)shape.count;
-    bsk_plan_destroy(plan);
-    free(node.result.data);
-    for (int i = 0; i < BSK_MAX_SOURCES; i++)
-        free(node.source[i].data);
+    bsk_result result;
+    const bsk_status status = bsk_bench(model->context, &shape, PROMPT_TOKENS, &result);
+    const double pairs = PROMPT_TOKENS * (PROMPT_TOKENS + 1) / 2.0,
+                 each = (double)(shape.rows * shape.group * (shape.cols + shape.value_cols));
+    if (!status)
+        *seconds = (double)shape.count * pairs * each / result.products * result.seconds;
     return status;
 }

@@ -1,5 +1,6 @@
 #include "cases.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +8,6 @@
 #include "devices.h"
 #include "formats.h"
 #include "results.h"
-
-enum { STAND_IN_SIZE = 4096 }; /* rows and columns for a format that the model lacks */
 
 enum { MAX_TOKENS = 1 << 16, SHAPES_NAMED = 12 };
 
@@ -113,8 +112,8 @@ static bool has_format(const shape_list *shapes, const char *format)
 static exit_code add_missing_formats(case_set *cases)
 {
     const case_filter *only = &cases->only;
-    bsk_shape shape = {NULL, only->rows ? only->rows : STAND_IN_SIZE,
-                       only->cols ? only->cols : STAND_IN_SIZE, 1};
+    bsk_shape shape = {NULL, only->rows ? only->rows : DEFAULT_SIZE,
+                       only->cols ? only->cols : DEFAULT_SIZE, 1};
     exit_code code = EXIT_OK;
     for (int i = 0; !code && (shape.format = formats_name(i)); i++) {
         bsk_format_info info;
@@ -124,6 +123,17 @@ static exit_code add_missing_formats(case_set *cases)
             code = shapes_add(&cases->shapes, shape);
     }
     return code;
+}
+
+/* A shell's pattern names every shard, and each shard stands for the whole model. */
+static bool repeats_a_model(const char *const *paths, int index)
+{
+    const char *path = paths[index];
+    if (!index || fnmatch("*-????[0-9]-of-????[0-9].gguf", path, 0) != 0)
+        return false;
+    const size_t stem = strlen(path) - strlen("00001-of-00002.gguf"), rest = stem + strlen("00001");
+    return strlen(paths[index - 1]) == strlen(path) && memcmp(paths[index - 1], path, stem) == 0 &&
+           strcmp(paths[index - 1] + rest, path + rest) == 0;
 }
 
 static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipped)
@@ -138,7 +148,8 @@ static exit_code choose_shapes(case_set *cases, bool every_format, json_t *skipp
     if (!code && !shape_alone && !line->operand_count)
         code = model_shapes(cases->context, NULL, &cases->shapes, skipped);
     for (int i = 0; !code && i < line->operand_count; i++)
-        code = model_shapes(cases->context, line->operands[i], &cases->shapes, skipped);
+        if (!repeats_a_model(line->operands, i))
+            code = model_shapes(cases->context, line->operands[i], &cases->shapes, skipped);
     if (!code && (shape_alone || format_alone || (every_format && !only->rows)))
         code = add_missing_formats(cases);
     return code ? code : drop_unwanted_shapes(cases);

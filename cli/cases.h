@@ -4,6 +4,8 @@
 #include "model.h"
 #include "options.h"
 
+enum { DEFAULT_SIZE = 4096 }; /* rows and columns, where no model and no --shape gives them */
+
 extern const option_entry format_option, shape_option, tokens_option, cache_type_option;
 
 /* What those options say. What was not given is zero. */

@@ -95,8 +95,9 @@ static exit_code run(const command_line *line, json_t *report)
     FILE *out = fopen(path, "w");
     if (out)
         page_write(out, report,
-                   option_text(line, &shape_option) ? "One shape"
-                                                    : "The shapes of Llama-3.2-1B in Q4_K_M");
+                   option_text(line, &shape_option) || option_text(line, &format_option)
+                       ? "Chosen matrices"
+                       : "The shapes of Llama-3.2-1B in Q4_K_M");
     if (!out || (ferror(out) | fclose(out)))
         return fail(EXIT_FAILED, "cannot write %s: %s", path, strerror(errno));
     json_object_set_new(report, "output", printable("%s", path));

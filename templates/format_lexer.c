@@ -90,10 +90,14 @@ static token scan(lexer *l)
     t.kind = is_digit(*l->at) ? TOKEN_NUMBER : is_in_word(*l->at) ? TOKEN_WORD : TOKEN_SYMBOL;
     const size_t length = (size_t)(end_of_token(l, t.kind) - l->at);
     if (t.kind == TOKEN_SYMBOL && !is_one_of(*l->at, "+-*/%&|^<>=?:,()[]")) {
-        format_fail(
-            l->error, t.line, t.column,
-            "unexpected character (byte 0x%02x): a description is plain ASCII or UTF-8 text",
-            (unsigned)(unsigned char)*l->at);
+        const unsigned char byte = (unsigned char)*l->at;
+        if (byte > ' ' && byte <= '~')
+            format_fail(l->error, t.line, t.column, "unexpected character '%c'", byte);
+        else
+            format_fail(l->error, t.line, t.column,
+                        "unexpected character (byte 0x%02x): a description is UTF-8 text, and "
+                        "ASCII outside its comments",
+                        byte);
     } else if (length >= sizeof t.text) {
         format_fail(l->error, t.line, t.column, "a word is longer than %d characters",
                     FORMAT_MAX_NAME - 1);

@@ -123,6 +123,11 @@ class Advise(CommandTest):
         for text in ["", "G", "0", "-1G", "4,5G", "4X", "4GG", "1e3", "inf", "4iB"]:
             self.assert_refused("--max-size takes", "advise", self.path, "--max-size", text, code=2)
 
+    def test_a_format_that_cannot_be_made_says_why(self) -> None:
+        path = self.folder / "mine.format"
+        path.write_text(self.text("formats", "q8_0")[0].replace("q8_0", "mine").replace("(2", "(1"))
+        self.assert_refused("read the same bits", "advise", self.model(), "--format-file", path)
+
     def test_models_that_cannot_be_sampled(self) -> None:
         self.assert_refused("'bespoke advise' needs MODEL.gguf", "advise", code=2)
         self.assert_refused("no format 'q9'", "advise", self.model(), "--format", "q9", code=2)

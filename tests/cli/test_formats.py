@@ -52,7 +52,7 @@ class Formats(CommandTest):
             ("u4 ", "u3 ", ":6:22: at i = 0 'code' can be 15, which is outside its 3 bits"),
             ("(code", "(kode", ":8:15: unknown name 'kode'"),
             ("(code - 7)", "code * code", ":8:19: the kernels cannot run mine"),
-            ("format mine", "format mine;", ":2:12: unexpected character"),
+            ("format mine", "format mine;", ":2:12: unexpected character ';'"),
         ]:
             with self.subTest(new):
                 path = self.save(MINE.replace(old, new))

@@ -141,6 +141,7 @@ class Shards(ModelTest):
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
         for path in (paths[0], paths[500], paths[-1]):
             self.assertEqual(shapes_of(self.read(path)), {SMALL: 1100})
+        self.assertEqual(shapes_of(self.report("tune", *paths, "--budget=0")), {SMALL: 1100})
 
     def test_output_in_another_shard_unties_the_embedding(self) -> None:
         shards = [[Tensor("token_embd.weight", (64, 100))], [Tensor("output.weight")]]
