@@ -222,6 +222,11 @@ ir_val ir_immediate(ir_builder *b, ir_op op, ir_val x, int64_t y)
     return ir_binary(b, op, x, type.kind == IR_PTR ? ir_index(b, y) : ir_const(b, type, y));
 }
 
+ir_val shift_bits(ir_builder *b, ir_val x, int distance)
+{
+    return ir_immediate(b, distance > 0 ? IR_SHL : IR_SHR, x, abs(distance));
+}
+
 ir_val ir_combine(ir_builder *b, ir_op op, ir_val x, ir_val y)
 {
     if (x.id && y.id)

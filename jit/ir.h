@@ -130,6 +130,8 @@ void ir_store(ir_builder *b, ir_address to, ir_val value);
 ir_val ir_binary(ir_builder *b, ir_op op, ir_val x, ir_val y);
 /* The same with a constant of x's type (for a pointer, a count of bytes) on the right. */
 ir_val ir_immediate(ir_builder *b, ir_op op, ir_val x, int64_t y);
+/* Moves bits up by `distance`, or down if it is negative. */
+ir_val shift_bits(ir_builder *b, ir_val x, int distance);
 /* x op y, where either may be no value: the other is then the result. For sums and products. */
 ir_val ir_combine(ir_builder *b, ir_op op, ir_val x, ir_val y);
 /* base + index * stride */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "templates/format.h"
+#include "templates/integers.h"
 
 enum { ZERO = -1, MIXED = -2 }; /* origins other than a bit of the block */
 /* Keeps every integer, and every product of two, exact. */
@@ -32,16 +33,6 @@ static abstract between(int64_t low, int64_t high)
 static bool is_known(const abstract *x)
 {
     return x->low == x->high;
-}
-
-static int64_t smaller(int64_t x, int64_t y)
-{
-    return x < y ? x : y;
-}
-
-static int64_t larger(int64_t x, int64_t y)
-{
-    return x > y ? x : y;
 }
 
 static abstract read_bits(const checker *c, const expr *node, const abstract *arg)
@@ -108,7 +99,7 @@ static abstract from_corners(expr_op op, const abstract *x, const abstract *y)
     for (int corner = 0; corner < 4; corner++) {
         const int64_t value =
             expr_apply(op, corner & 1 ? x->high : x->low, corner & 2 ? y->high : y->low);
-        result = between(smaller(result.low, value), larger(result.high, value));
+        result = between(min_i64(result.low, value), max_i64(result.high, value));
     }
     return result;
 }
@@ -118,10 +109,10 @@ static abstract range_of(expr_op op, const abstract *x, const abstract *y)
     if (is_known(x) && is_known(y))
         return from_corners(op, x, y);
     int64_t ones = 0;
-    while (ones < larger(x->high, y->high))
+    while (ones < max_i64(x->high, y->high))
         ones = 2 * ones + 1;
     switch (op) {
-    case EXPR_AND: return between(0, smaller(x->high, y->high));
+    case EXPR_AND: return between(0, min_i64(x->high, y->high));
     case EXPR_OR:
     case EXPR_XOR: return between(0, ones);
     case EXPR_MOD: return between(0, y->high - 1);
@@ -132,7 +123,7 @@ static abstract range_of(expr_op op, const abstract *x, const abstract *y)
 
 static double magnitude(const abstract *x)
 {
-    return (double)larger(-x->low, x->high);
+    return (double)max_i64(-x->low, x->high);
 }
 
 static abstract binary(const checker *c, const expr *node, const abstract *x, const abstract *y)
@@ -163,7 +154,7 @@ static abstract choose(const checker *c, const expr *node)
     if (is_known(&test))
         return evaluate(c, node->arg[test.low ? 1 : 2]);
     const abstract yes = evaluate(c, node->arg[1]), no = evaluate(c, node->arg[2]);
-    return between(smaller(yes.low, no.low), larger(yes.high, no.high));
+    return between(min_i64(yes.low, no.low), max_i64(yes.high, no.high));
 }
 
 static abstract look_up(const checker *c, const expr *node, const abstract *index)
@@ -246,7 +237,7 @@ void format_range(const weight_format *format, const expr *node, int64_t *low, i
     *high = INT64_MIN;
     for (checker c = {format, 0, &unused}; c.index < format->elements; c.index++) {
         const abstract value = evaluate(&c, node);
-        *low = smaller(*low, value.low);
-        *high = larger(*high, value.high);
+        *low = min_i64(*low, value.low);
+        *high = max_i64(*high, value.high);
     }
 }

@@ -16,6 +16,7 @@
  */
 #pragma once
 
+#include "templates/integers.h"
 #include "templates/traits.h"
 
 #define LAYOUT_NAME "row-lanes"
@@ -71,21 +72,6 @@ static inline int sign_bit(int element)
 
 /* For each of the 8 * bytes bits of one row's packed block: its bit in the file, or -1. */
 void layout_origins(const packed_layout *layout, int *origins);
-
-static inline int64_t ceil_div(int64_t x, int64_t y)
-{
-    return (x + y - 1) / y;
-}
-
-static inline int64_t min_i64(int64_t x, int64_t y)
-{
-    return x < y ? x : y;
-}
-
-static inline int64_t max_i64(int64_t x, int64_t y)
-{
-    return x > y ? x : y;
-}
 
 static inline int64_t layout_panel_bytes(const packed_layout *layout, int lanes, int64_t cols)
 {

@@ -2,7 +2,6 @@
  */
 #include "templates/matmul_parts.h"
 #include "templates/numbers.h"
-#include "templates/pack.h"
 
 static ir_val read_field(header_reader *h, int which)
 {

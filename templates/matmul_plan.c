@@ -145,6 +145,6 @@ bool matmul_same_prepared(const matmul_plan *x, const matmul_plan *y)
 
 int64_t matmul_scratch_bytes(const matmul_plan *plan, int64_t rows, int64_t tokens)
 {
-    const int64_t sums = ceil_div(rows, plan->tile_rows) * plan->tile_rows * tokens * 4;
+    const int64_t sums = round_up(rows, plan->tile_rows) * tokens * 4;
     return (int64_t)plan->slice_blocks * plan->unpacked_block_bytes + sums;
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "jit/math.h"
-#include "templates/pack.h"
 
 enum { MOST_ENTRIES = 256, MOST_PERMUTES = 4 };
 

@@ -23,11 +23,6 @@ ir_val load_word(ir_builder *b, ir_address at, int word_bytes)
     return ir_read(b, word_bytes == 2 ? PRIM_LOAD_U16 : PRIM_LOAD_U8, at);
 }
 
-ir_val shift_bits(ir_builder *b, ir_val x, int distance)
-{
-    return ir_immediate(b, distance > 0 ? IR_SHL : IR_SHR, x, abs(distance));
-}
-
 /* The file is moved in 4-byte words. The last overlaps its neighbour to stay inside the block. */
 static int file_word(const mover *m, int byte)
 {

@@ -12,5 +12,3 @@ void pack_build(ir_builder *b, const packed_layout *layout);
 
 /* One word of each row of a packed block, zero-extended. */
 ir_val load_word(ir_builder *b, ir_address at, int word_bytes);
-/* Moves bits up by `distance`, or down if it is negative. */
-ir_val shift_bits(ir_builder *b, ir_val x, int distance);
