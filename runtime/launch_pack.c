@@ -1,13 +1,12 @@
-#include <stdatomic.h>
 #include <string.h>
 
 #include "runtime/launch.h"
 #include "templates/pack.h"
 
-enum {
-    BYTES_A_TURN = 1 << 21, /* a huge page: two threads would both clear one they share */
-    SHARED_BYTES = 1 << 15, /* fewer are moved before another thread could join */
-};
+/* Bytes that a thread takes at a time. Two threads would both clear a new huge page that they
+ * share.
+ */
+enum { SMALL_TURN = 1 << 16, HUGE_TURN = 1 << 21 };
 
 typedef struct {
     const packed_matrix *matrix;
@@ -15,8 +14,6 @@ typedef struct {
     const uint8_t *source; /* the file's bytes when packing */
     uint8_t *destination;  /* the file's bytes when unpacking */
     int64_t row_stride;    /* in the file */
-    int threads;
-    atomic_int_fast64_t next;
 } pack_work;
 
 static int64_t file_row_bytes(const packed_matrix *m)
@@ -47,8 +44,9 @@ static void move_ragged_block(const pack_work *w, int64_t offset, int64_t row_by
         memcpy(w->destination + offset + row * row_bytes, whole + row * stride, (size_t)bytes);
 }
 
-static void move_panel(const pack_work *w, int64_t panel)
+static void move_panel(const void *work, int64_t panel)
 {
+    const pack_work *w = work;
     const packed_matrix *m = w->matrix;
     const int64_t row_bytes = file_row_bytes(m);
     const int64_t stride = w->row_stride;
@@ -64,31 +62,25 @@ static void move_panel(const pack_work *w, int64_t panel)
                           packed + i * m->layout->bytes * m->lanes);
 }
 
-static void move_panels(void *work, int thread)
-{
-    pack_work *w = work;
-    const int64_t panels = ceil_div(w->matrix->rows, w->matrix->lanes);
-    const int64_t turn = min_i64(ceil_div(BYTES_A_TURN, matrix_panel_bytes(w->matrix)),
-                                 ceil_div(panels, w->threads));
-    for (int64_t first; (first = atomic_fetch_add(&w->next, turn)) < panels;)
-        for (int64_t panel = first; panel < min_i64(first + turn, panels); panel++)
-            move_panel(w, panel);
-}
-
 void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_t *file,
                 int64_t row_stride)
 {
-    move_panels(&(pack_work){matrix, pack, file, .row_stride = row_stride, .threads = 1}, 0);
+    const pack_work w = {matrix, pack, file, .row_stride = row_stride};
+    for (int64_t panel = 0; panel < ceil_div(matrix->rows, matrix->lanes); panel++)
+        move_panel(&w, panel);
 }
 
 static void move_matrix(thread_pool *pool, pack_work *w)
 {
-    w->row_stride = file_row_bytes(w->matrix);
-    w->threads = matrix_bytes(w->matrix) < SHARED_BYTES ? 1 : pool_threads(pool);
-    if (w->threads > 1)
-        pool_run(pool, move_panels, w);
+    const packed_matrix *m = w->matrix;
+    const int64_t panels = ceil_div(m->rows, m->lanes), threads = pool_threads(pool),
+                  turn = matrix_bytes(m) < (size_t)threads * HUGE_TURN ? SMALL_TURN : HUGE_TURN;
+    w->row_stride = file_row_bytes(m);
+    if (matrix_bytes(m) > SMALL_TURN)
+        pool_for(pool, panels, ceil_div(turn, matrix_panel_bytes(m)), move_panel, w);
     else
-        move_panels(w, 0);
+        for (int64_t panel = 0; panel < panels; panel++)
+            move_panel(w, panel);
 }
 
 void launch_pack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,

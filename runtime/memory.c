@@ -1,7 +1,6 @@
 #include "runtime/memory.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -18,12 +17,6 @@ struct heap_region {
     size_t used, blocks;
     size_t touched; /* whole huge pages, at least `used` */
 };
-
-typedef struct {
-    uint8_t *bytes;
-    size_t end;
-    atomic_size_t next;
-} page_run;
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -60,11 +53,10 @@ void buffer_release(page_buffer *buffer)
     *buffer = (page_buffer){0};
 }
 
-static void touch_pages(void *work, int thread)
+static void touch_page(const void *work, int64_t page)
 {
-    page_run *run = work;
-    for (size_t at; (at = atomic_fetch_add(&run->next, HUGE_PAGE)) < run->end;)
-        run->bytes[at] = 0;
+    const heap_region *region = work;
+    region->buffer.bytes[region->touched + (size_t)page * HUGE_PAGE] = 0;
 }
 
 /* Clearing a huge page takes longer than filling it, and all threads that fill a small block would
@@ -72,16 +64,17 @@ static void touch_pages(void *work, int thread)
  * nodes, a page must not be touched before it has its place. */
 static void touch_ahead(heap_region *region, thread_pool *pool)
 {
-    const size_t first = region->touched, threads = (size_t)pool_threads(pool),
-                 batch = (threads < PAGES_AT_ONCE ? threads : PAGES_AT_ONCE) * HUGE_PAGE;
-    if (region->used <= first)
+    if (region->used <= region->touched)
         return;
-    region->touched = round_up(region->used, HUGE_PAGE);
-    if (region->touched < first + batch && first + batch <= region->buffer.size &&
-        first >= 2 * batch && topology()->nodes == 1) {
-        region->touched = first + batch;
-        pool_run(pool, touch_pages, &(page_run){region->buffer.bytes, region->touched, first});
-    }
+    const size_t threads = (size_t)pool_threads(pool), needed = round_up(region->used, HUGE_PAGE),
+                 batch = (threads < PAGES_AT_ONCE ? threads : PAGES_AT_ONCE) * HUGE_PAGE,
+                 end = needed > region->touched + batch ? needed : region->touched + batch;
+    const bool shared = needed - region->touched <= threads * HUGE_PAGE &&
+                        region->touched >= 2 * batch && end <= region->buffer.size &&
+                        topology()->nodes == 1;
+    if (shared)
+        pool_for(pool, (int64_t)((end - region->touched) / HUGE_PAGE), 1, touch_page, region);
+    region->touched = shared ? end : needed;
 }
 
 bsk_status heap_allocate(weight_heap *heap, thread_pool *pool, size_t size, heap_block *block)

@@ -8,7 +8,7 @@
 #include "runtime/graph_gpu/bind.h"
 #include "runtime/kernels.h"
 
-const operation rows_operation = {.name = "rows"};
+static const operation rows_operation = {.name = "rows"};
 
 static bsk_status find_row_kernel(plan_builder *b, const row_draft *draft,
                                   kernel_function **function)

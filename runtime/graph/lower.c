@@ -157,6 +157,18 @@ static void lower_node(lowering *l, int place)
                                          : add_operand(l, &node->result, IN_MEMORY));
 }
 
+static bool all_dense(const pass_draft *pass)
+{
+    bool dense = true;
+    for (int place = 0; place < pass->count; place++) {
+        const graph_node *node = &pass->nodes[pass->first + place];
+        dense &= node->result.dense;
+        for (int i = 0; i < node->source_count; i++)
+            dense &= node->source[i].dense;
+    }
+    return dense;
+}
+
 /* Beside a matmul, a row is a token's, or the part of it that a node needs whole. */
 static bool choose_shape(const pass_draft *pass, int group, int64_t size[4])
 {
@@ -165,7 +177,11 @@ static bool choose_shape(const pass_draft *pass, int group, int64_t size[4])
     if (!pass->matmul_count) {
         while (width && !op_describe(node->given->op)->whole_rows)
             node++;
-        memcpy(size, node->size, sizeof node->size);
+        int first = 0; /* rows of one element would leave most lanes idle */
+        while (first < 3 && !width && node->size[first] == 1 && all_dense(pass))
+            first++;
+        for (int d = 0; d < 4; d++)
+            size[d] = first + d < 4 ? node->size[first + d] : 1;
         return true;
     }
     node += pass->matmuls[0];

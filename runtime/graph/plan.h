@@ -36,8 +36,6 @@ typedef struct {
     pass_draft draft;
 } plan_builder;
 
-extern const operation rows_operation;
-
 /* Memory that lasts as long as the plan: a copy, or with NULL `bytes` uninitialised. NULL if there
  * is none. */
 void *plan_keep(bsk_plan *plan, const void *bytes, size_t size);

@@ -55,6 +55,8 @@ static void all_four_dimensions_count(void **state)
     sketch_add(s,
                (bsk_node){BSK_OP_SCATTER, .source = {x, sliced(index, 2, 0, 1)}, .result = table});
     sketch_add(s, (bsk_node){BSK_OP_COPY, .source = {swapped(x, 0, 3)}, .result.size = {66, 10}});
+    const bsk_tensor column = reshaped(s, x, SIZE(1, 1, 66, 10));
+    sketch_apply(s, BSK_OP_ADD, sketch_apply(s, BSK_OP_TANH, column, none), column);
     sketch_add(s, (bsk_node){BSK_OP_TOP_K, .source = {swapped(x, 0, 2)},
                              .result = {.format = "i32", .size = {5, 3, 22, 2}}});
     expect_right(s, 1e-5, "four dimensions");
