@@ -318,6 +318,9 @@ typedef struct {
     int processors;  /* of a GPU, as is the memory; else 0 */
     int64_t memory_bytes;
     int64_t compiled, measured; /* kernels that this context compiled, and candidates it timed */
+    /* What weights can still take: on a CPU, within the container's limit, or INT64_MAX if that is
+     * not known. On a GPU, all of its memory. */
+    int64_t free_bytes;
     uint64_t reserved[8];
 } bsk_device_info;
 

@@ -38,7 +38,8 @@ def names(ggml: Path, table: str) -> str:
 
 
 def main(ggml: Path, output: Path) -> None:
-    text = f'#define BUILT_VERSION "{version(ggml)}"\n#define BUILT_COMMIT "{commit(ggml)}"\n'
+    text = f'#define BUILT_VERSION "{version(ggml)}"\n'
+    text += f'#ifndef BUILT_COMMIT\n#define BUILT_COMMIT "{commit(ggml)}"\n#endif\n'
     for kind in ("OP", "UNARY_OP", "GLU_OP"):
         text += f"#define BUILT_{kind}S {names(ggml, f'GGML_{kind}_NAME')}\n"
     if not output.is_file() or output.read_text() != text:

@@ -1,6 +1,5 @@
 /* What Linux says of this process's memory. */
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,49 +7,6 @@
 #include <unistd.h>
 
 #include "plugin.h"
-
-/* What follows `prefix` on the first line of a file that starts with it. */
-static bool read_field(const char *folder, const char *name, const char *prefix, char *value,
-                       size_t size)
-{
-    char line[PATH_MAX + 64];
-    snprintf(line, sizeof line, "%s/%s", folder, name);
-    FILE *file = fopen(line, "re");
-    if (!file)
-        return false;
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
-    fclose(file);
-    const char *rest = line + strlen(prefix);
-    if (found)
-        snprintf(value, size, "%.*s", (int)strcspn(rest, "\n"), rest);
-    return found;
-}
-
-static size_t read_number(const char *folder, const char *name, const char *prefix, size_t missing)
-{
-    char text[64], *end;
-    if (!read_field(folder, name, prefix, text, sizeof text))
-        return missing;
-    const size_t number = strtoull(text, &end, 10);
-    return end == text ? missing : number;
-}
-
-/* The tightest limit of the process's cgroup and those above it. */
-static size_t cgroup_room(void)
-{
-    char folder[PATH_MAX] = "/sys/fs/cgroup";
-    const size_t top = strlen(folder);
-    read_field("/proc/self", "cgroup", "0::", folder + top, sizeof folder - top);
-    size_t room = SIZE_MAX;
-    for (; strlen(folder) >= top; *strrchr(folder, '/') = '\0') {
-        const size_t limit = read_number(folder, "memory.max", "", SIZE_MAX);
-        const size_t used = read_number(folder, "memory.stat", "anon ", 0);
-        room = MIN(room, limit - MIN(limit, used));
-    }
-    return room;
-}
 
 static size_t allowance(void)
 {
@@ -65,12 +21,12 @@ static size_t allowance(void)
     return SIZE_MAX;
 }
 
-size_t memory_available(void)
+size_t memory_available(const engine *e)
 {
-    const size_t kibibytes = read_number("/proc", "meminfo", "MemAvailable:", SIZE_MAX >> 10);
-    const size_t room = cgroup_room(), allowed = allowance();
-    const size_t free_bytes = MIN(kibibytes << 10, room);
-    return MIN(free_bytes - free_bytes / 16, allowed);
+    bsk_device_info info = {0};
+    bsk_device_describe(e->context, &info);
+    const size_t allowed = allowance();
+    return MIN((size_t)(info.free_bytes - info.free_bytes / 16), allowed);
 }
 
 bool memory_is_shared(const void *start, size_t size)

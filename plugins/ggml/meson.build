@@ -7,9 +7,10 @@ if have_plugin
   # ggml's own functions come from the host that loads it, so the checkout need not be built.
   plugin_sources = files('buffers.c', 'device.c', 'host.c', 'memory.c', 'schedule.c', 'translate.c',
                          'weights.c')
+  plugin_args = ['-isystem', ggml_source / 'include', '-isystem', ggml_source / 'src', '-DGGML_SHARED']
   plugin = shared_module(
     'ggml-bespoke', plugin_sources, host_facts, dependencies: [bespoke_dep, math],
     gnu_symbol_visibility: 'hidden',
     link_args: '-Wl,-z,nodelete',  # ggml unloads a plug-in that declines; the library must stay
-    c_args: ['-isystem', ggml_source / 'include', '-isystem', ggml_source / 'src', '-DGGML_SHARED'])
+    c_args: plugin_args)
 endif

@@ -49,7 +49,7 @@ enum ggml_status host_compute(const ggml_cgraph *graph, int first, int end);
 /* memory.c */
 
 /* The bytes that packed weights may still take, counting pages of files as free. */
-size_t memory_available(void);
+size_t memory_available(const engine *e);
 /* Whether dropping these pages loses nothing, because a file stands behind them. */
 bool memory_is_shared(const void *start, size_t size);
 /* Gives the whole pages of a range back to the system. */

@@ -163,11 +163,11 @@ static int larger_first(const void *a, const void *b)
 }
 
 /* A mapped file can be paged out and its packed copy cannot, so the copy must fit. */
-static bool fits(size_t mapped_bytes)
+static bool fits(const engine *e, size_t mapped_bytes)
 {
     if (!mapped_bytes)
         return true;
-    const size_t available = memory_available();
+    const size_t available = memory_available(e);
     if (mapped_bytes <= available)
         return true;
     host_log(BSK_LOG_WARNING,
@@ -234,7 +234,7 @@ void weights_pack(engine *e, const ggml_tensor **tensors, size_t count)
     size_t mapped_bytes = 0;
     for (size_t i = 0; i < count; i++)
         mapped_bytes += is_mapped(tensors[i]) ? ggml_nbytes(tensors[i]) : 0;
-    bool room = e->is_gpu || fits(mapped_bytes);
+    bool room = e->is_gpu || fits(e, mapped_bytes);
     if (room)
         make_room(tensors, count);
     mapped_run run = {0};

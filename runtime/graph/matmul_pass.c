@@ -299,7 +299,7 @@ static void settle_units(const matmul_pass *pass, matmul_branch *branch)
 static int64_t even_share(const matmul_plan *plan, int64_t tokens, int64_t parts)
 {
     const int64_t tile = plan->knobs.value[KNOB_TOKENS];
-    return ceil_div(ceil_div(tokens, parts), tile) * tile;
+    return round_up(ceil_div(tokens, parts), tile);
 }
 
 /* Returns whether threads take whole jobs. */
@@ -321,21 +321,16 @@ static bool settle_jobs(matmul_pass *pass, const matmul_plan *plan, int64_t rows
     return few_rows;
 }
 
-static int64_t whole_lines(int64_t bytes)
-{
-    return ceil_div(bytes, LINE) * LINE;
-}
-
 int64_t kernel_scratch(const matmul_plan *plan, int64_t tokens)
 {
-    return whole_lines(matmul_scratch_bytes(plan, rows_a_call(plan), tokens));
+    return round_up(matmul_scratch_bytes(plan, rows_a_call(plan), tokens), LINE);
 }
 
 int64_t lone_matmul_scratch(const matmul_plan *plan, int64_t cols, int64_t tokens)
 {
     const int64_t own = min_i64(tokens, max_i64(TOKENS_A_TURN, PREPARED_A_TURN / cols));
     return kernel_scratch(plan, plan->knobs.value[KNOB_TOKEN_BLOCK]) +
-           whole_lines(own * prepared_token_bytes(plan, cols));
+           round_up(own * prepared_token_bytes(plan, cols), LINE);
 }
 
 /* A thread's scratch is the kernels' own, then its prepared tokens, then the tiles. The prologue's
@@ -352,14 +347,14 @@ static void settle_memory(matmul_pass *pass, const kernel_choice *usual)
     for (matmul_branch *b = pass->branches; b < pass->branches + pass->branch_count; b++) {
         const int64_t rows = max_i64(rows_a_call(&usual->kernels[b->matmuls[0]]->plan),
                                      TILE_ELEMENTS / pass->job_tokens);
-        b->tile_rows = min_i64(ceil_div(rows, b->unit_rows) * b->unit_rows, b->rows);
+        b->tile_rows = min_i64(round_up(rows, b->unit_rows), b->rows);
         if (b->epilogue) {
             pass->tile_bytes = max_i64(pass->tile_bytes, pass->job_tokens * tile_stride(b));
             tiles = max_i64(tiles, b->matmul_count);
         }
     }
-    pass->tiles_at =
-        pass->prepared_at + (pass->shares_tokens ? 0 : whole_lines(pass->job_tokens * token_bytes));
+    pass->tiles_at = pass->prepared_at +
+                     (pass->shares_tokens ? 0 : round_up(pass->job_tokens * token_bytes, LINE));
     pass->scratch_bytes =
         pass->tiles_at + max_i64(tiles * pass->tile_bytes, pass->prologue ? 4 * cols_of(pass) : 0);
     pass->shared_bytes = pass->shares_tokens ? pass->tokens * token_bytes : 0;

@@ -77,6 +77,11 @@ int system_cpu_quota(void)
     return cgroup_cpu_quota("/sys/fs/cgroup", "/proc/self/cgroup");
 }
 
+int64_t system_free_memory(void)
+{
+    return cgroup_free_memory("/sys/fs/cgroup", "/proc/self/cgroup", "/proc");
+}
+
 /* The kernel reports what all the cores have and it has enabled. */
 bool system_has_arm_feature(const char *name)
 {

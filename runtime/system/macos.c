@@ -92,6 +92,11 @@ int system_cpu_quota(void)
     return INT_MAX;
 }
 
+int64_t system_free_memory(void)
+{
+    return INT64_MAX;
+}
+
 bool system_has_arm_feature(const char *name)
 {
     static const char *const features[][2] = {{"simd", "hw.optional.arm64"},

@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* A file for compiled code, which this process can open and load by `path` until it is closed. */
 typedef struct {
@@ -36,6 +37,8 @@ void system_discard_pages(void *pages, size_t size);
 int system_current_cpu(void);
 /* Whole CPUs that the process's container allows; INT_MAX if there is no limit. */
 int system_cpu_quota(void);
+/* Bytes that the process can still have without swapping; INT64_MAX if the system does not say. */
+int64_t system_free_memory(void);
 
 /* Whether the system lets this process use an AArch64 feature, by GCC's name for it. */
 bool system_has_arm_feature(const char *name);

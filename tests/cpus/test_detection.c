@@ -149,6 +149,34 @@ static void the_tightest_quota_counts(void **state)
     assert_int_equal(quota(&root, "nonsense\n0::/a/b"), 1);
 }
 
+static int64_t free_memory(const test_path *root, const char *membership)
+{
+    set(root, "membership", membership);
+    const test_path file = path_in(root, "membership");
+    return cgroup_free_memory(root->text, file.text, root->text);
+}
+
+static void free_memory_is_the_least_that_any_group_leaves(void **state)
+{
+    const test_path root = new_folder(), outer = make_group(&root, "a"),
+                    inner = make_group(&outer, "b"), old = make_group(&root, "memory");
+    assert_int_equal(free_memory(&root, "0::/a/b\n"), INT64_MAX);
+    set(&root, "meminfo", "MemTotal: 9000 kB\nMemAvailable:    8000 kB\n");
+    set(&inner, "memory.max", "max\n");
+    assert_int_equal(free_memory(&root, "0::/a/b\n"), 8000 << 10);
+    set(&outer, "memory.max", "5000000\n");
+    set(&outer, "memory.stat", "anon_thp 7\nanon 1000000\nfile 3000000\n");
+    assert_int_equal(free_memory(&root, "0::/a/b\n"), 4000000);
+    set(&inner, "memory.max", "900000\n");
+    set(&inner, "memory.stat", "anon 1000000\n");
+    assert_int_equal(free_memory(&root, "0::/a/b\n"), 0);
+    set(&old, "memory.limit_in_bytes", "9223372036854771712\n");
+    assert_int_equal(free_memory(&root, "3:memory:/docker/1f\n"), 8000 << 10);
+    set(&old, "memory.limit_in_bytes", "3000000\n");
+    set(&old, "memory.stat", "rss 5\ntotal_rss 1000000\n");
+    assert_int_equal(free_memory(&root, "3:memory:/docker/1f\n"), 2000000);
+}
+
 static void quotas_of_the_first_version_count_too(void **state)
 {
     const test_path root = new_folder(), cpu = make_group(&root, "cpu");
@@ -172,6 +200,7 @@ int main(void)
         cmocka_unit_test(threads_follow_the_affinity_mask),
         cmocka_unit_test(the_tightest_quota_counts),
         cmocka_unit_test(quotas_of_the_first_version_count_too),
+        cmocka_unit_test(free_memory_is_the_least_that_any_group_leaves),
     };
     return RUN_TESTS(tests);
 }

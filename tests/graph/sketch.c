@@ -184,7 +184,7 @@ static bool is_free(const sketch *s, int64_t offset, int64_t bytes)
 
 static void place(sketch *s, sketch_value *value, reuse_kind reuse)
 {
-    int64_t best = ceil_div(s->bytes, ALIGNMENT) * ALIGNMENT;
+    int64_t best = round_up(s->bytes, ALIGNMENT);
     for (int i = 0; i < s->value_count && reuse != REUSE_NONE; i++) {
         const sketch_value *v = &s->values[i];
         int64_t offset = ceil_div(v->offset + (v->placed ? v->bytes : 0), ALIGNMENT) * ALIGNMENT;
@@ -239,7 +239,7 @@ void sketch_lay_out(sketch *s, reuse_kind reuse)
         for (sketch_value *v = s->values; v < s->values + s->value_count; v++)
             v->placed &= v->kept || v->last_use > i;
     }
-    EXPECT_OK(guarded_allocate(&s->memory, (size_t)(ceil_div(s->bytes, 64) * 64)));
+    EXPECT_OK(guarded_allocate(&s->memory, (size_t)(round_up(s->bytes, 64))));
     for (bsk_node *node = s->nodes; node < s->nodes + s->node_count; node++) {
         relocate(s, &node->result);
         for (int i = 0; i < BSK_MAX_SOURCES; i++)

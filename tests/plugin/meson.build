@@ -7,10 +7,16 @@ if not (ggml.found() and backend_ops.found())
 endif
 
 ggml_host = [ggml, cc.find_library('ggml', dirs: peer_programs), math]
+# The pinned tree is no git checkout, so the real plug-in knows of no commit.
+plugin_of_commit = shared_module(
+  'of-a-commit', plugin_sources, host_facts, dependencies: [bespoke_dep, math],
+  include_directories: include_directories('../../plugins/ggml'), gnu_symbol_visibility: 'hidden',
+  c_args: [plugin_args, '-DBUILT_COMMIT="0123abc456def"'])
 test('plugin-backend',
      executable('test-backend', 'test_backend.c', dependencies: [support_dep, ggml_host],
-                c_args: '-DTEST_PLUGIN="@0@"'.format(plugin.full_path())),
-     env: support_env, depends: [plugin, worker], timeout: 300)
+                c_args: ['-DTEST_PLUGIN="@0@"'.format(plugin.full_path()),
+                         '-DTEST_PLUGIN_OF_COMMIT="@0@"'.format(plugin_of_commit.full_path())]),
+     env: support_env, depends: [plugin, plugin_of_commit, worker], timeout: 300)
 
 compare_logits = executable(
   'compare-logits', 'compare_logits.c', c_args: ['-isystem', llama_cpp / 'include'],

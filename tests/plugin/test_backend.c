@@ -10,7 +10,7 @@
 enum { ROWS = 96, COLS = 256, BYTES = ROWS * COLS / 32 * 34 };
 
 static char host_log[4096];
-static const char *claimed_version;
+static const char *claimed_version, *claimed_commit;
 static bool renumbered;
 
 static void *ggml_function(const char *name)
@@ -20,11 +20,16 @@ static void *ggml_function(const char *name)
     return address;
 }
 
-/* These two stand in front of ggml's own, to play a host of another version. */
+/* These stand in front of ggml's own, to play a host of another version. */
 const char *ggml_version(void)
 {
     const char *(*real)(void) = __extension__(const char *(*)(void)) ggml_function(__func__);
     return claimed_version ? claimed_version : real();
+}
+
+const char *ggml_commit(void)
+{
+    return claimed_commit ? claimed_commit : "unknown";
 }
 
 const char *ggml_op_name(enum ggml_op op)
@@ -56,6 +61,20 @@ static void declines_other_hosts(void **state)
     renumbered = true;
     expect_declined("with other operations");
     renumbered = false;
+}
+
+static void compares_commits(void **state)
+{
+    void *plugin = dlopen(TEST_PLUGIN_OF_COMMIT, RTLD_NOW);
+    host_log[0] = '\0';
+    EXPECT(plugin, "%s", dlerror());
+    int (*score)(void) = __extension__(int (*)(void)) dlsym(plugin, "ggml_backend_score");
+    claimed_commit = "0123abd";
+    assert_int_equal(score(), 0);
+    EXPECT_WORDS(host_log, "(commit 0123abc45), and this is ggml 1.0.0 (commit 0123abd)");
+    claimed_commit = "0123abc-dirty";
+    assert_int_equal(score(), 1);
+    claimed_commit = NULL;
 }
 
 static void declines_without_a_compiler(void **state)
@@ -258,6 +277,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(declines_other_hosts),
         cmocka_unit_test(declines_without_a_compiler),
+        cmocka_unit_test(compares_commits),
         cmocka_unit_test(packs_weights_as_they_load),
         cmocka_unit_test(holds_tied_embeddings_once),
         cmocka_unit_test(sees_the_host_change_packed_weights),

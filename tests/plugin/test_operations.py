@@ -4,11 +4,14 @@ import csv
 import os
 import random
 import re
+import shutil
 import subprocess
+import sys
 import unittest
 from collections import defaultdict
+from pathlib import Path
 
-from harness import FULL, run
+from harness import FOLDER, FULL, run
 
 PROGRAM = os.environ["TEST_BACKEND_OPS"]
 # The operations that the plug-in translates, and whole graphs of them.
@@ -75,3 +78,22 @@ class Operations(unittest.TestCase):
         done = host("test", "-b", "opencl:0", *case, BESPOKE_GPUS="1")
         self.assertIn(" 1/1 tests passed", done.stdout)
         self.assertIn("add*", done.stderr)
+
+
+class HostFacts(unittest.TestCase):
+    def test_commit_of_a_checkout(self) -> None:
+        checkout, header = FOLDER / "checkout", FOLDER / "facts.h"
+        (checkout / "src").mkdir(parents=True)
+        for name in ("CMakeLists.txt", "src/ggml.c"):
+            shutil.copy(Path(PROGRAM).parents[2] / "ggml" / name, checkout / name)
+        git = ["git", "-C", str(checkout), "-c", "user.name=test", "-c", "user.email="]
+        run(*git, "init")
+        run(*git, "commit", "--allow-empty", "--no-gpg-sign", "--message", "first")
+        run(
+            sys.executable,
+            Path(__file__).parents[2] / "plugins/ggml/host_facts.py",
+            checkout,
+            header,
+        )
+        commit = run(*git, "rev-parse", "HEAD").stdout.strip()
+        self.assertIn(f'#define BUILT_COMMIT "{commit}"', header.read_text())
