@@ -1,6 +1,6 @@
 #include "runtime/shares.h"
 
-#include "templates/layout.h"
+#include "templates/integers.h"
 
 static int64_t part_start(const work_shares *shares, int part)
 {

@@ -1,33 +1,90 @@
 /* Finds the graph's edges from its addresses, by keeping for each byte the node that last wrote it.
  * A tensor with gaps counts as all that it spans, which can only add readers. */
+#include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "runtime/graph/node.h"
+
+enum { MOST_SPANS_READ = 3 };
 
 typedef struct {
     uintptr_t low, high;
     int node;
 } span;
 
-/* Disjoint, and in order. */
 typedef struct {
     graph_node *nodes;
-    span *spans;
-    int count;
+    void *tree; /* of disjoint spans */
+    span *unused;
+    bool failed;
 } memory_map;
 
-/* The first span that ends past an address. */
-static int span_past(const memory_map *map, uintptr_t address)
+/* Spans that overlap are equal. */
+static int compare_spans(const void *first, const void *second)
 {
-    int first = 0;
-    for (int count = map->count; count > 0;) {
-        const int half = count / 2;
-        const bool before = map->spans[first + half].high <= address;
-        first += before ? half + 1 : 0;
-        count = before ? count - half - 1 : half;
+    const span *x = first, *y = second;
+    return x->high <= y->low ? -1 : x->low >= y->high;
+}
+
+static span *any_span_in(const memory_map *map, uintptr_t low, uintptr_t high)
+{
+    span *const *found = low < high ? tfind(&(span){low, high}, &map->tree, compare_spans) : NULL;
+    return found ? *found : NULL;
+}
+
+static void add_span(memory_map *map, span s)
+{
+    *map->unused = s;
+    map->failed |= !tsearch(map->unused++, &map->tree, compare_spans);
+}
+
+static void cover(memory_map *map, span with)
+{
+    for (span *s; (s = any_span_in(map, with.low, with.high));) {
+        const span old = *s;
+        if (old.low == with.low && old.high == with.high) {
+            s->node = with.node;
+            return;
+        }
+        if (old.low < with.low)
+            s->high = with.low;
+        else if (old.high > with.high)
+            s->low = with.high;
+        else
+            tdelete(s, &map->tree, compare_spans);
+        if (old.low < with.low && old.high > with.high)
+            add_span(map, (span){with.high, old.high, old.node});
     }
-    return first;
+    add_span(map, with);
+}
+
+/* Counts a reader of each span in a range, and raises read->node to the last of their nodes.
+ * Returns how many there are. It goes no deeper than the tree. */
+static int count_reader(const memory_map *map, uintptr_t low, uintptr_t high, span *read)
+{
+    const span *s = any_span_in(map, low, high);
+    if (!s)
+        return 0;
+    map->nodes[s->node].readers++;
+    read->node = s->node > read->node ? s->node : read->node;
+    return 1 + count_reader(map, low, s->low, read) + count_reader(map, s->high, high, read);
+}
+
+/* Returns the last node that wrote any of the view. Results that are read together must all be
+ * stored, so where they are many the last one stands for them, and the next such read is quick. */
+static int note_read(memory_map *map, const view *v)
+{
+    span read = {v->low, v->high, NO_NODE};
+    if (count_reader(map, v->low, v->high, &read) > MOST_SPANS_READ)
+        cover(map, read);
+    return read.node;
+}
+
+static void note_write(memory_map *map, const view *v, int node)
+{
+    if (!v->dense) /* what lies in its gaps lives on */
+        note_read(map, v);
+    cover(map, (span){v->low, v->high, node});
 }
 
 static bool holds_values(const view *v)
@@ -35,42 +92,16 @@ static bool holds_values(const view *v)
     return v->floats && v->dense && v->in_step;
 }
 
-/* Counts a reader of all that lies in the view. Returns the last node that wrote any of it. */
-static int note_read(const memory_map *map, const view *v)
+static void keep(void *s)
 {
-    int last = NO_NODE;
-    for (int i = span_past(map, v->low); i < map->count && map->spans[i].low < v->high; i++) {
-        map->nodes[map->spans[i].node].readers++;
-        last = map->spans[i].node > last ? map->spans[i].node : last;
-    }
-    return last;
-}
-
-static void note_write(memory_map *map, const view *v, int node)
-{
-    if (!v->dense) /* what lies in its gaps lives on */
-        note_read(map, v);
-    const int first = span_past(map, v->low);
-    int end = first, count = 0;
-    while (end < map->count && map->spans[end].low < v->high)
-        end++;
-    span parts[3];
-    if (first < end && map->spans[first].low < v->low)
-        parts[count++] = (span){map->spans[first].low, v->low, map->spans[first].node};
-    parts[count++] = (span){v->low, v->high, node};
-    if (first < end && map->spans[end - 1].high > v->high)
-        parts[count++] = (span){v->high, map->spans[end - 1].high, map->spans[end - 1].node};
-    if (first + count != end)
-        memmove(&map->spans[first + count], &map->spans[end],
-                (size_t)(map->count - end) * sizeof(span));
-    memcpy(&map->spans[first], parts, (size_t)count * sizeof(span));
-    map->count += first + count - end;
 }
 
 bsk_status trace_flow(graph_node *nodes, int count)
 {
-    memory_map map = {nodes, malloc((2 * (size_t)count + 1) * sizeof(span))};
-    if (!map.spans)
+    /* A write adds up to two spans. A read adds one in place of at least two others. */
+    span *spans = malloc((4 * (size_t)count + 1) * sizeof *spans);
+    memory_map map = {nodes, .unused = spans};
+    if (!spans)
         return OUT_OF_MEMORY();
     for (graph_node *n = nodes; n < nodes + count; n++) {
         n->readers = 0;
@@ -85,6 +116,7 @@ bsk_status trace_flow(graph_node *nodes, int count)
         }
         note_write(&map, &n->result, (int)(n - nodes));
     }
-    free(map.spans);
-    return BSK_OK;
+    tdestroy(map.tree, keep);
+    free(spans);
+    return map.failed ? OUT_OF_MEMORY() : BSK_OK;
 }
