@@ -1,7 +1,7 @@
 #include "contest.h"
 
+#include <err.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,10 +11,8 @@ static const double sample_products = 6e8; /* below 8 tokens, bytes cost as 8 to
 
 void must(bsk_status status)
 {
-    if (status) {
-        fprintf(stderr, "race: %s\n", bsk_last_error());
-        exit(EXIT_FAILURE);
-    }
+    if (status)
+        errx(1, "%s", bsk_last_error());
 }
 
 static int ascending(const void *x, const void *y)

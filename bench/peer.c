@@ -1,5 +1,6 @@
 #include "peer.h"
 
+#include <err.h>
 #include <ggml-alloc.h>
 #include <ggml-cpu.h>
 #include <sched.h>
@@ -23,10 +24,8 @@ double seconds_now(void)
 void *allocate(size_t size)
 {
     void *bytes = aligned_alloc(64, size / 64 * 64 + 64);
-    if (!bytes) {
-        fputs("race: out of memory\n", stderr);
-        exit(EXIT_FAILURE);
-    }
+    if (!bytes)
+        errx(1, "out of memory");
     return memset(bytes, 0, size);
 }
 

@@ -254,7 +254,7 @@ int main(int argc, char **argv)
         if (argc > 1 && !strstr(j->name, argv[1]))
             continue;
         cost small = {HUGE_VAL, HUGE_VAL}, large = small;
-        for (int try = 0; try < TRIES; try++) {
+        for (int try = 0; try < TRIES && (!try || large.seconds < 1); try++) {
             measure(j, j->count, &small);
             measure(j, 10 * j->count, &large);
         }
