@@ -68,7 +68,10 @@ static exit_code run(const command_line *line, json_t *report)
                                     .tokens = only.tokens,
                                     .knobs = knobs};
     bsk_emission emission;
-    if (bsk_emit(context, &params, &emission))
+    const bsk_status status = bsk_emit(context, &params, &emission);
+    if (status == BSK_INVALID || status == BSK_UNSUPPORTED)
+        code = fail(EXIT_USAGE, "%s", bsk_last_error());
+    else if (status)
         code = fail_in_library();
     else
         tell_compile(&emission);

@@ -319,7 +319,7 @@ typedef struct {
     int64_t memory_bytes;
     int64_t compiled, measured; /* kernels that this context compiled, and candidates it timed */
     /* What weights can still take: on a CPU, within the container's limit, or INT64_MAX if that is
-     * not known. On a GPU, all of its memory. */
+     * not known. OpenCL does not tell: there, what this context has not allocated. */
     int64_t free_bytes;
     uint64_t reserved[8];
 } bsk_device_info;

@@ -227,7 +227,8 @@ bsk_status bsk_device_describe(bsk_context *context, bsk_device_info *info)
                               .memory_bytes = gpu ? gpu->memory_bytes : 0,
                               .compiled = context->compiled,
                               .measured = context->measured,
-                              .free_bytes = gpu ? gpu->memory_bytes : system_free_memory()};
+                              .free_bytes = gpu ? gpu->backend->free_bytes(context->gpu)
+                                                : system_free_memory()};
     snprintf(info->name, sizeof info->name, "%s", gpu ? gpu->name : "cpu");
     snprintf(info->model, sizeof info->model, "%s", gpu ? gpu->model : context->cpu.model);
     snprintf(info->target, sizeof info->target, "%s", gpu ? gpu->chip : context->cpu.target->name);

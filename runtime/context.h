@@ -21,6 +21,7 @@ struct format_entry {
     struct format_twin *twin; /* or NULL */
     packed_layout layout;
     gpu_layout gpu_layout;
+    bool keeps_layout;       /* a shape has come, so the order of that layout is settled */
     const char *gpu_problem; /* NULL, or why there is no such layout */
 };
 

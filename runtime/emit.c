@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/gpu/matmul.h"
 #include "runtime/kernels.h"
 
 static bsk_status unknown_target(const char *name)
@@ -35,10 +36,11 @@ static bsk_status choose_target(const bsk_context *context, const char *name, wo
     return BSK_OK;
 }
 
-static bsk_status refuse_knobs(const problem_space *space, const char *text)
+/* Lists the values that there are, after the last error. */
+static bsk_status refuse_knobs(const problem_space *space)
 {
     const knob_table *table = space->shape->operation->knobs;
-    set_error("no kernel for this case has '%.100s'; not all of these values go together:", text);
+    set_error("%s; this case has", bsk_last_error());
     for (int knob = 0; knob < table->count; knob++) {
         const knob_row *row = &table->rows[knob];
         int values[MAX_KNOB_VALUES];
@@ -68,7 +70,32 @@ static bsk_status choose_knobs(const problem_space *space, const char *text, kno
         if (knobs_parse(op->knobs, text, knobs) && space_holds(space, knobs))
             return BSK_OK;
     }
-    return refuse_knobs(space, text);
+    set_error("the knobs '%.100s' do not go together", text);
+    return refuse_knobs(space);
+}
+
+/* A layout belongs to a format, so a kernel for another one gets a copy of the format. */
+static bsk_status read_knobs(const problem_space *space, const char *text, problem_shape *shape,
+                             format_entry *copy)
+{
+    const knob_table *table = shape->operation->knobs;
+    knob_set given = knobs_unset(table);
+    if (!knobs_parse(table, text, &given)) {
+        set_error("'%.100s' is not NAME=VALUE for a knob that exists", text);
+        return refuse_knobs(space);
+    }
+    if (shape->operation == &gpu_matmul_operation && given.value[GPU_KNOB_LAYOUT] != KNOB_END) {
+        *copy = *shape->formats[0];
+        copy->gpu_layout.order = (slab_order)given.value[GPU_KNOB_LAYOUT];
+        shape->formats[0] = copy;
+    }
+    for (int knob = 0; knob < table->count; knob++) {
+        if (given.value[knob] != KNOB_END && !space_offers(space, knob, given.value[knob])) {
+            set_error("the knob %s cannot have that value", table->rows[knob].name);
+            return refuse_knobs(space);
+        }
+    }
+    return BSK_OK;
 }
 
 static bool has_device(const char *name)
@@ -130,9 +157,12 @@ static bsk_status emit(bsk_context *context, const bsk_emit_params *params, bsk_
     if (!op)
         return BSK_UNSUPPORTED;
     space.bucket = bucket_among(op->buckets, op->bucket_count, params->tokens);
+    const char *text = params->knobs ? params->knobs : "";
+    format_entry copy;
     knob_set knobs;
     if ((op->admit && (status = op->admit(&shape, space.target))) ||
-        (status = choose_knobs(&space, params->knobs ? params->knobs : "", &knobs)))
+        (status = read_knobs(&space, text, &shape, &copy)) ||
+        (status = choose_knobs(&space, text, &knobs)))
         return status;
     memcpy(emission->target, job.target, sizeof emission->target);
     knobs_print(op->knobs, &knobs, emission->knobs);

@@ -48,7 +48,8 @@ static void name_kernel(kernel_entry *kernel, const kernel_request *request)
     } parts = {.spec = XXH3_128bits(request->spec, request->spec_size),
                .knobs = op->code_knobs ? op->code_knobs(&request->knobs) : request->knobs};
     for (int i = 0; i < MAX_FORMATS && request->formats[i]; i++)
-        parts.formats[i] = request->formats[i]->format->hash;
+        parts.formats[i] =
+            request->formats[i]->format->hash + request->formats[i]->gpu_layout.order;
     const XXH128_hash_t hash = XXH3_128bits(&parts, sizeof parts);
     snprintf(kernel->key, sizeof kernel->key, "%s %.31s %016" PRIx64 "%016" PRIx64, build_id,
              op->name, hash.high64, hash.low64);

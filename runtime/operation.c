@@ -43,6 +43,11 @@ int space_values(const problem_space *space, int knob, int values[MAX_KNOB_VALUE
     return knob_values(offer_of(space), knob, values);
 }
 
+bool space_offers(const problem_space *space, int knob, int value)
+{
+    return knob_is_offered(offer_of(space), knob, value);
+}
+
 bool space_holds(const problem_space *space, const knob_set *knobs)
 {
     const operation *op = space->shape->operation;

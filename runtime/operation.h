@@ -55,8 +55,6 @@ typedef struct {
     bool integer; /* products */
 } problem_cost;
 
-problem_cost matmul_cost(const problem_shape *shape, int64_t tokens, bool integer);
-
 struct operation {
     const char *name; /* under 32 characters */
     bool on_gpu;
@@ -67,6 +65,8 @@ struct operation {
     bsk_operation kind;
     int revision;       /* raise it when the same knobs stop meaning the same speed */
     const char *layout; /* of the operands; with the two before, it keys stored choices */
+    /* What a setting adds to that name: nothing, or a space and a word. May be NULL. */
+    const char *(*variant)(const problem_shape *shape);
     const token_bucket *buckets;
     int bucket_count;
     const knob_table *knobs;
@@ -110,6 +110,8 @@ const operation *operation_for(bsk_operation kind, bool on_gpu);
 
 /* The values of a knob that are worth trying, in order. Returns their count. */
 int space_values(const problem_space *space, int knob, int values[MAX_KNOB_VALUES]);
+/* Whether a value is among those. */
+bool space_offers(const problem_space *space, int knob, int value);
 /* Whether each value is among those, and they go together. */
 bool space_holds(const problem_space *space, const knob_set *knobs);
 

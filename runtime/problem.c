@@ -22,7 +22,8 @@ choice_key problem_key(const bsk_context *context, const problem_space *space)
     snprintf(key.format_hash, sizeof key.format_hash, "%016" PRIx64, hash);
     snprintf(key.operation, sizeof key.operation, "%s", op->name);
     snprintf(key.device, sizeof key.device, "%s", context->device_key);
-    snprintf(key.layout, sizeof key.layout, "%s", op->layout);
+    snprintf(key.layout, sizeof key.layout, "%s%s", op->layout,
+             op->variant ? op->variant(shape) : "");
     snprintf(key.error_limit, sizeof key.error_limit, "%s",
              space->float_activations ? FLOAT_ERROR_LIMIT : "default");
     return key;

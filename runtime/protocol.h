@@ -28,7 +28,8 @@ typedef struct {
     knob_set knobs;
     problem_sizes sizes; /* JOB_TIME, as are the next two */
     int64_t tokens;
-    double effort; /* the most multiply-adds to time, for each thread */
+    double effort;               /* the most multiply-adds to time, for each thread */
+    int gpu_orders[MAX_FORMATS]; /* of the formats' layouts */
     size_t text_sizes[MAX_FORMATS], spec_size, binary_size, packer_size;
 } worker_request;
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/context.h"
+#include "runtime/gpu/layouts.h"
 
 enum { MAX_GROUP = 1024 };
 
@@ -86,6 +86,7 @@ bsk_status shape_key(bsk_context *context, const bsk_shape *shape, problem_shape
              take_matrix(context, shape->format, shape->rows, shape->cols, &key->formats[0])) ||
         (status = take_values(context, shape, key)))
         return status;
+    layout_recall(context, key);
     return key->operation->admit ? key->operation->admit(key, context->cpu.target) : BSK_OK;
 }
 
@@ -95,6 +96,7 @@ bsk_status find_shape(bsk_context *context, const bsk_shape *shape, shape_entry 
     const bsk_status status = shape_key(context, shape, &key);
     if (status)
         return status;
+    layout_keep(context, &key);
     shape_entry *const *known = tfind(&key, &context->shapes, compare_shapes);
     if (known) {
         *entry = *known;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "runtime/formats/twin.h"
+#include "runtime/gpu/layouts.h"
 #include "runtime/search.h"
 #include "runtime/width.h"
 
@@ -341,6 +342,7 @@ bsk_status bsk_tune(bsk_context *context, const bsk_tune_params *params)
     run.start = seconds_now();
     run.effort = run.budget;
     width_race(&run);
+    layout_race(&run);
     problem_list list;
     if (!(status = list_shapes(context, params, &list)))
         status = tune(&run, &list);

@@ -134,8 +134,10 @@ static bool send_request(const worker_client *worker, worker_request *request,
     memcpy(request->build, build_id, sizeof request->build);
     snprintf(request->operation, sizeof request->operation, "%s", kernel->operation->name);
     request->knobs = kernel->knobs;
-    for (int i = 0; i < MAX_FORMATS && kernel->formats[i]; i++)
+    for (int i = 0; i < MAX_FORMATS && kernel->formats[i]; i++) {
         request->text_sizes[i] = strlen(kernel->formats[i]->text);
+        request->gpu_orders[i] = (int)kernel->formats[i]->gpu_layout.order;
+    }
     request->spec_size = kernel->spec_size;
     request->binary_size = binary->size;
     request->packer_size = packer ? packer->size : 0;

@@ -66,7 +66,7 @@ static bool parse_value(const knob_row *row, const char *text, int *value)
     char *rest;
     const long number = strtol(text, &rest, 10);
     *value = (int)number;
-    return !row->labels[0] && !*rest && number == *value;
+    return !row->labels[0] && !*rest && number == *value && number >= 0;
 }
 
 bool knobs_parse(const knob_table *table, const char *text, knob_set *knobs)

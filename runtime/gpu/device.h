@@ -42,6 +42,8 @@ struct gpu_backend {
     /* Aligned to at least 128 bytes. No queued work may use what is released. */
     bsk_status (*allocate)(gpu_device *device, size_t size, void **memory);
     void (*release)(gpu_device *device, void *memory);
+    /* If the driver cannot tell: what this handle has not allocated. */
+    int64_t (*free_bytes)(gpu_device *device);
     /* Whether kernels can use this address. NULL if the driver cannot tell. */
     bool (*reaches)(gpu_device *device, const void *address);
     /* Either side may be the host's, and must then stay until the next `wait`. */

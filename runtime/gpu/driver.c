@@ -145,6 +145,12 @@ static void release(gpu_device *device, void *memory)
     own(device)->calls->release((driver_address)memory);
 }
 
+static int64_t free_bytes(gpu_device *device)
+{
+    size_t unused, total;
+    return own(device)->calls->memory(&unused, &total) ? 0 : (int64_t)unused;
+}
+
 static bool reaches(gpu_device *device, const void *address)
 {
     driver_address on_device = 0;
@@ -373,9 +379,9 @@ static bsk_status hip_run(gpu_device *device, void *function, const gpu_launch *
 
 #define SHARED_FUNCTIONS                                                                           \
     .device_size = sizeof(driver_device), .close = close_device, .allocate = allocate,             \
-    .release = release, .reaches = reaches, .fill = fill, .wait = wait_for_stream,                 \
-    .time = time_work, .capture = capture, .replay = replay, .discard = discard, .load = load,     \
-    .unload = unload, .find = find
+    .release = release, .free_bytes = free_bytes, .reaches = reaches, .fill = fill,                \
+    .wait = wait_for_stream, .time = time_work, .capture = capture, .replay = replay,              \
+    .discard = discard, .load = load, .unload = unload, .find = find
 
 const gpu_backend cuda_backend = {.name = "cuda",
                                   .count = cuda_count,

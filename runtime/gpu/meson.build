@@ -4,6 +4,6 @@ foreach backend : ['cuda', 'hip', 'opencl']
 endforeach
 configure_file(output: 'options.h', configuration: options)
 
-core_sources += files('check.c', 'device.c', 'driver.c', 'library.c', 'matmul.c', 'opencl.c',
-                      'operation.c')
+core_sources += files('bind.c', 'check.c', 'device.c', 'driver.c', 'layouts.c', 'library.c',
+                      'matmul.c', 'opencl.c')
 worker_sources += files('compile.c')

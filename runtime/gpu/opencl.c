@@ -1,4 +1,5 @@
 /* The OpenCL back end. Its memory is coarse-grained shared virtual memory, which has addresses. */
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +31,20 @@ typedef struct {
     cl_device_id id;
     cl_context context;
     bool owns_context, owns_queue;
+    void *allocations; /* a tree, as in <search.h> */
+    int64_t allocated;
 } opencl_device;
+
+typedef struct {
+    uintptr_t address;
+    int64_t size;
+} allocation;
+
+static int by_address(const void *x, const void *y)
+{
+    const allocation *first = x, *second = y;
+    return (first->address > second->address) - (first->address < second->address);
+}
 
 static opencl_device *own(gpu_device *device)
 {
@@ -163,12 +177,28 @@ static void close_device(gpu_device *device)
         cl.release_queue(device->stream);
     if (own(device)->owns_context)
         cl.release_context(own(device)->context);
+    tdestroy(own(device)->allocations, free);
+}
+
+static bsk_status count_allocation(opencl_device *d, void **memory, size_t size)
+{
+    allocation *made = malloc(sizeof *made);
+    if (made)
+        *made = (allocation){(uintptr_t)*memory, (int64_t)size};
+    if (made && tsearch(made, &d->allocations, by_address)) {
+        d->allocated += made->size;
+        return BSK_OK;
+    }
+    free(made);
+    cl.release(d->context, *memory);
+    *memory = NULL;
+    return OUT_OF_MEMORY();
 }
 
 static bsk_status allocate(gpu_device *device, size_t size, void **memory)
 {
     if ((*memory = cl.allocate(own(device)->context, CL_MEM_READ_WRITE, size, ALIGNMENT)))
-        return BSK_OK;
+        return count_allocation(own(device), memory, size);
     return FAIL(BSK_NO_MEMORY,
                 "%s is out of memory: %.1f MiB are wanted; it has %lld MiB, and gives at most %llu "
                 "in one piece",
@@ -178,7 +208,21 @@ static bsk_status allocate(gpu_device *device, size_t size, void **memory)
 
 static void release(gpu_device *device, void *memory)
 {
-    cl.release(own(device)->context, memory);
+    opencl_device *d = own(device);
+    allocation *const *node = tfind(&(allocation){(uintptr_t)memory}, &d->allocations, by_address);
+    if (node) {
+        allocation *found = *node;
+        d->allocated -= found->size;
+        tdelete(found, &d->allocations, by_address);
+        free(found);
+    }
+    cl.release(d->context, memory);
+}
+
+static int64_t free_bytes(gpu_device *device)
+{
+    const int64_t left = device->memory_bytes - own(device)->allocated;
+    return left > 0 ? left : 0;
 }
 
 static bsk_status copy(gpu_device *device, void *to, const void *from, size_t size)
@@ -317,6 +361,7 @@ const gpu_backend opencl_backend = {
     .close = close_device,
     .allocate = allocate,
     .release = release,
+    .free_bytes = free_bytes,
     .copy = copy,
     .fill = fill,
     .wait = wait_for_queue,

@@ -17,7 +17,6 @@ static struct {
     gpu_checker checker;
     gpu_buffer weights; /* several times the last cache level, and read in rotation */
     const format_entry *filled_for;
-    slab_order filled_order;
     int64_t filled_cols;
     size_t next;
     gpu_buffer input, output, scratch;
@@ -51,8 +50,7 @@ static bsk_status fill_weights(const worker_task *task, size_t matrix_bytes)
     const gpu_layout *layout = &entry->gpu_layout;
     const int64_t cols = task->request->sizes.cols,
                   blocks = PANEL_ROWS * cols / entry->format->elements;
-    if (kept.filled_for == entry && kept.filled_order == layout->order &&
-        kept.filled_cols == cols && matrix_bytes <= kept.weights.size)
+    if (kept.filled_for == entry && kept.filled_cols == cols && matrix_bytes <= kept.weights.size)
         return BSK_OK;
     const size_t streamed = streamed_bytes(task->gpu);
     uint8_t *file = malloc((size_t)(blocks * entry->format->bytes));
@@ -69,7 +67,6 @@ static bsk_status fill_weights(const worker_task *task, size_t matrix_bytes)
         status = repeat_start(task->gpu, &kept.weights,
                               (size_t)gpu_packed_bytes(layout, PANEL_ROWS, cols));
     kept.filled_for = status ? NULL : entry;
-    kept.filled_order = layout->order;
     kept.filled_cols = cols;
     kept.next = 0;
     free(file);

@@ -58,14 +58,16 @@ static void *watch_parent(void *unused)
     _exit(EXIT_FAILURE);
 }
 
-static bsk_status take_format(worker_state *w, const char *text, const format_entry **entry)
+static bsk_status take_format(worker_state *w, const char *text, slab_order order,
+                              const format_entry **entry)
 {
     for (*entry = w->formats; *entry; *entry = (*entry)->next)
-        if (strcmp((*entry)->text, text) == 0)
+        if (strcmp((*entry)->text, text) == 0 && (*entry)->gpu_layout.order == order)
             return BSK_OK;
     format_entry *made;
     const bsk_status status = format_entry_make(text, strlen(text), "description", &made);
     if (!status) {
+        made->gpu_layout.order = order;
         made->next = w->formats;
         *entry = w->formats = made;
     }
@@ -84,7 +86,8 @@ static bsk_status serve(worker_state *w, const worker_request *request, request_
     worker_task task = {request, .spec = parts->spec, .target = target_find(request->target),
                         .pool = w->pool, .gpu_target = gpu_target_find(request->target)};
     for (int i = 0; !status && i < MAX_FORMATS && request->text_sizes[i]; i++)
-        status = take_format(w, parts->texts[i], &task.formats[i]);
+        status =
+            take_format(w, parts->texts[i], (slab_order)request->gpu_orders[i], &task.formats[i]);
     if (!status && !parts->binary.size) {
         pthread_mutex_lock(&compiling);
         status = job_compile(*op, &task, &parts->binary, reply);

@@ -2,12 +2,9 @@
 
 #include <stdlib.h>
 
-enum { EACH_BYTE = 0x01010101 };
+#include "templates/pack.h"
 
-static ir_val shifted(ir_builder *b, ir_val x, int distance)
-{
-    return ir_immediate(b, distance > 0 ? IR_SHL : IR_SHR, x, abs(distance));
-}
+enum { EACH_BYTE = 0x01010101 };
 
 static ir_val masked(ir_builder *b, ir_val x, uint32_t mask)
 {
@@ -23,7 +20,7 @@ static ir_val extract(ir_builder *b, const ir_val *words, int width, int first, 
     for (int done = 0, bits; done < count; done += bits) {
         const int shift = (first + done) % width;
         bits = (int)min_i64(count - done, width - shift);
-        ir_val moved = shifted(b, words[(first + done) / width], done - shift);
+        ir_val moved = shift_bits(b, words[(first + done) / width], done - shift);
         if (bits < width)
             moved = masked(b, moved, ((1u << bits) - 1) * repeat << done);
         joined = ir_combine(b, IR_OR, joined, moved);
@@ -37,7 +34,7 @@ static const ir_val *join_parts(ir_builder *b, const ir_val *loaded, int bytes, 
     for (int i = 0; i < (bytes + 3) / 4; i++)
         words[i] = *loaded++;
     if (bytes % 4 == 3)
-        words[bytes / 4] = ir_binary(b, IR_OR, words[bytes / 4], shifted(b, *loaded++, 16));
+        words[bytes / 4] = ir_binary(b, IR_OR, words[bytes / 4], shift_bits(b, *loaded++, 16));
     return loaded;
 }
 
@@ -86,7 +83,7 @@ static ir_val field_bits(const chunk_decoder *d, const format_field *field, int 
  * line up. Only a NaN carries into the bit that completes a NaN's exponent. */
 static ir_val e4m3_halves(ir_builder *b, ir_val tops)
 {
-    const ir_val magnitudes = masked(b, shifted(b, tops, -1), 0x3f803f80);
+    const ir_val magnitudes = masked(b, shift_bits(b, tops, -1), 0x3f803f80);
     const ir_val nans = masked(b, ir_immediate(b, IR_ADD, magnitudes, 0x00800080), 0x40004000);
     const ir_val positive = ir_binary(b, IR_OR, magnitudes, nans);
     return ir_binary(b, IR_OR, positive, masked(b, tops, 0x80008000));
@@ -99,7 +96,7 @@ static ir_val from_e4m3_half(ir_builder *b, ir_val half)
 
 static ir_val from_ue4m3(ir_builder *b, ir_val bits)
 {
-    const ir_val half = shifted(b, masked(b, bits, 0x7f), 7), zero = gpu_word(b, 0);
+    const ir_val half = shift_bits(b, masked(b, bits, 0x7f), 7), zero = gpu_word(b, 0);
     return from_e4m3_half(b, ir_choose(b, zero, ir_immediate(b, IR_XOR, bits, 0x7f), half, zero));
 }
 
@@ -111,15 +108,15 @@ static ir_val field_value(const chunk_decoder *d, const format_field *field, int
     const int spare = 32 - field->bits;
     switch (field->kind) {
     case FIELD_UNSIGNED: return ir_as(b, IR_I32, bits);
-    case FIELD_SIGNED: return shifted(b, ir_as(b, IR_I32, shifted(b, bits, spare)), -spare);
+    case FIELD_SIGNED: return shift_bits(b, ir_as(b, IR_I32, shift_bits(b, bits, spare)), -spare);
     case FIELD_F16: return gpu_apply1(b, GPU_FROM_F16, bits);
     case FIELD_BF16:
-    case FIELD_F32: return ir_as(b, IR_F32, shifted(b, bits, spare));
+    case FIELD_F32: return ir_as(b, IR_F32, shift_bits(b, bits, spare));
     case FIELD_E8M0:
         return ir_as(
             b, IR_F32,
-            ir_choose(b, gpu_word(b, 0), bits, shifted(b, bits, 23), gpu_word(b, 1 << 22)));
-    case FIELD_E4M3: return from_e4m3_half(b, e4m3_halves(b, shifted(b, bits, 8)));
+            ir_choose(b, gpu_word(b, 0), bits, shift_bits(b, bits, 23), gpu_word(b, 1 << 22)));
+    case FIELD_E4M3: return from_e4m3_half(b, e4m3_halves(b, shift_bits(b, bits, 8)));
     case FIELD_UE4M3: return from_ue4m3(b, bits);
     default: return ir_choose(b, gpu_word(b, 0), bits, gpu_int(b, -1), gpu_int(b, 1));
     }
@@ -183,7 +180,7 @@ void chunk_start(chunk_decoder *d, ir_builder *b, const gpu_layout *layout,
         const ir_val distance = ir_as(b, IR_U32, ir_immediate(b, IR_MUL, chunk, l->odd_bits));
         const ir_val odd = ir_binary(b, IR_SHR, d->shared[0], distance);
         ir_val *last = &d->own[l->own_bytes / 4];
-        *last = ir_combine(b, IR_OR, *last, shifted(b, odd, l->own_bytes % 4 * 8));
+        *last = ir_combine(b, IR_OR, *last, shift_bits(b, odd, l->own_bytes % 4 * 8));
     }
     for (int group = 0; group < CHUNK / l->group; group++)
         decode_group(d, group);
@@ -218,9 +215,9 @@ static ir_val look_up_nibbles(const chunk_decoder *d, int step)
 {
     ir_builder *b = d->b;
     const ir_val word = d->own[step / 2];
-    const ir_val indexes = shifted(b, masked(b, word, 0x77777777), -16 * (step % 2));
-    const ir_val tops = masked(b, shifted(b, word, -1), 0x44444444);
-    const ir_val halves = shifted(b, ir_immediate(b, IR_OR, tops, 0x32103210), -16 * (step % 2));
+    const ir_val indexes = shift_bits(b, masked(b, word, 0x77777777), -16 * (step % 2));
+    const ir_val tops = masked(b, shift_bits(b, word, -1), 0x44444444);
+    const ir_val halves = shift_bits(b, ir_immediate(b, IR_OR, tops, 0x32103210), -16 * (step % 2));
     const ir_val low = look_up(d, 0, indexes), high = look_up(d, 8, indexes);
     return gpu_apply3(b, GPU_PERMUTE, low, high, halves);
 }
@@ -258,8 +255,8 @@ static ir_val step_signs(const chunk_decoder *d, int step)
         bits = extract(b, d->own, 32, first + step / 2 * sign->bits, STEP);
     } else {
         const ir_val seven = field_bits(d, sign, STEP * step);
-        const ir_val parity = shifted(b, masked(b, gpu_apply1(b, GPU_POPCOUNT, seven), 1), 3);
-        bits = ir_binary(b, IR_OR, parity, shifted(b, seven, -STEP));
+        const ir_val parity = shift_bits(b, masked(b, gpu_apply1(b, GPU_POPCOUNT, seven), 1), 3);
+        bits = ir_binary(b, IR_OR, parity, shift_bits(b, seven, -STEP));
     }
     return masked(b, ir_immediate(b, IR_MUL, bits, 0x00204081), EACH_BYTE);
 }
@@ -303,7 +300,7 @@ static ir_val decode_digits(const chunk_decoder *d, int step)
     ir_builder *b = d->b;
     if (STEP * step < WORD_DIGITS) {
         const ir_val even = digits_at(b, d->own[0], step);
-        const ir_val odd = digits_at(b, shifted(b, d->own[0], -8), step);
+        const ir_val odd = digits_at(b, shift_bits(b, d->own[0], -8), step);
         return gpu_apply3(b, GPU_PERMUTE, even, odd, gpu_word(b, 0x7351));
     }
     const int place = (STEP * step - WORD_DIGITS) / 2;
@@ -330,7 +327,7 @@ static ir_val decode_codes(const chunk_decoder *d, int step)
                                        : extract(b, d->own, 8, step * code->bits, code->bits);
     if (!l->traits.table)
         return ir_immediate(b, IR_XOR, codes, (int64_t)code_flip(l) * EACH_BYTE);
-    const ir_val paired = ir_binary(b, IR_OR, codes, shifted(b, codes, -4));
+    const ir_val paired = ir_binary(b, IR_OR, codes, shift_bits(b, codes, -4));
     return look_up(d, 0, gpu_apply3(b, GPU_PERMUTE, paired, paired, gpu_word(b, 0x20)));
 }
 
@@ -367,14 +364,14 @@ static ir_val decode_value(chunk_decoder *d, int element)
     if (traits->code->kind ==
         FIELD_E4M3) { /* elements 0 and 2 of a step go together, as do 1 and 3 */
         const ir_val halves =
-            e4m3_halves(b, shifted(b, d->own[element / STEP], element % 2 ? 0 : 8));
-        return from_e4m3_half(b, shifted(b, halves, element % STEP / 2 * -16));
+            e4m3_halves(b, shift_bits(b, d->own[element / STEP], element % 2 ? 0 : 8));
+        return from_e4m3_half(b, shift_bits(b, halves, element % STEP / 2 * -16));
     }
     if (!traits->table)
         return field_value(d, traits->code, element);
     const ir_val index =
         traits->code->ternary
-            ? masked(b, shifted(b, decode_digits(d, element / STEP), element % STEP * -8), 3)
+            ? masked(b, shift_bits(b, decode_digits(d, element / STEP), element % STEP * -8), 3)
             : field_bits(d, traits->code, element);
     return ir_load(b, ir_scalar(IR_F32), table_entry(d, IR_F32, index, sizeof(float)));
 }

@@ -66,11 +66,23 @@ class WithNothingInstalled(CommandTest):
         self.assertIn("skeleton=tile activations=int8", other["knobs"])
         self.assertNotIn("wgmma", other["source"])
 
+    def test_the_layout_is_a_knob(self) -> None:
+        line = ("emit", "--target", "gfx1100", "--tokens", "512", *SMALL)
+        rows, chunks = self.report(*line), self.report(*line, "--knob", "layout=chunks")
+        self.assertEqual(rows["knobs"].replace("layout=rows", "layout=chunks"), chunks["knobs"])
+        self.assertNotEqual(rows["knobs"], chunks["knobs"])
+        self.assertNotEqual(rows["source"], chunks["source"])
+
     def test_emit_refuses_what_does_not_exist(self) -> None:
-        self.assert_refused("no target 'sm_20'; there are sm_80", "emit", "--target", "sm_20")
-        self.assert_refused("no format 'q9'", "emit", "--format", "q9")
-        for knob in ["colour=red", "rows=7", "rows", "skeleton=warpgroup"]:
-            self.assert_refused("skeleton=stream", "emit", "--target", "sm_80", "--knob", knob)
+        self.assert_refused("'sm_20'; there are sm_80", "emit", "--target", "sm_20", code=2)
+        self.assert_refused("no format 'q9'", "emit", "--format", "q9", code=2)
+        for knob, cause in {
+            "colour=red": "for a knob that exists",
+            "rows": "is not NAME=VALUE",
+            "rows=7": "the knob rows cannot have that value",
+            "skeleton=warpgroup": "do not go together; this case has skeleton=stream|",
+        }.items():
+            self.assert_refused(cause, "emit", "--target", "sm_80", "--knob", knob, code=2)
 
     def test_emit_prints_assembly_for_a_cpu(self) -> None:
         report = self.report("emit", *SMALL)

@@ -1,6 +1,7 @@
 /* The whole path on one GPU back end: detect, pack, check, run, tune, cache and start warm. */
 #include "runtime/gpu/check.h"
 #include "runtime/kernels.h"
+#include "runtime/sharing/setting.h"
 #include "tests/devices/on_device.h"
 
 static const bsk_shape shape = {"q4_0", 70, 288};
@@ -28,7 +29,12 @@ static void the_device_describes_itself(void **state)
     const bsk_device_info info = describe(context);
     assert_string_equal(info.name, device_name);
     assert_true(info.model[0] && gpu_target_find(info.target));
-    assert_true(info.processors > 0 && info.memory_bytes > 0);
+    assert_true(info.processors > 0 && info.free_bytes > 0 && info.free_bytes <= info.memory_bytes);
+    void *memory;
+    EXPECT_OK(bsk_memory_create(context, 64 << 20, &memory));
+    const int64_t less = describe(context).free_bytes;
+    bsk_memory_destroy(context, memory);
+    assert_true(less < info.free_bytes && less < describe(context).free_bytes);
     bsk_context_destroy(context);
 }
 
@@ -153,7 +159,7 @@ static bsk_status launch_with_fault(gpu_device *device, void *function, const gp
     gpu_launch changed = *launch;
     const void *moved[GPU_BUFFERS];
     memcpy(moved, buffers, sizeof moved);
-    if (fault && !strstr(launch->function, "pack"))
+    if (fault && !strstr(launch->function, "pack") && strcmp(launch->function, "measure") != 0)
         fault(&changed, moved);
     return sound->launch(device, function, &changed, moved, may_overlap);
 }
@@ -236,6 +242,64 @@ static void tuning_stores_what_later_contexts_run(void **state)
     bsk_context_destroy(context);
 }
 
+static void note_layout(void *user, bsk_log_level level, const char *message)
+{
+    *(bool *)user |= strstr(message, "so its layout is") != NULL;
+}
+
+static bool until_noted(void *user, double done, const char *problem)
+{
+    return !*(bool *)user;
+}
+
+/* Gives the stored order, and with `replace`, stores that as a race would. */
+static int stored_order(bsk_context *context, const int *replace)
+{
+    const knob_row *row = &gpu_knob_table.rows[GPU_KNOB_LAYOUT];
+    device_setting setting = {row->name, NULL, row->labels};
+    context_enter(context);
+    EXPECT_OK(find_format(context, shape.format, &setting.format));
+    const int found = setting_find(context, &setting);
+    if (replace)
+        setting_store(&(tuning_run){context, &(bsk_tune_params){.force = true}}, &setting, *replace,
+                      1, 1);
+    context_leave(context, BSK_OK);
+    return found;
+}
+
+static void expect_layout(bsk_context *context, const char *knob)
+{
+    bsk_weights *weights = create_weights(context, &matrix);
+    expect_right_there(context, weights, &matrix, 1, 0);
+    expect_right_there(context, weights, &matrix, 130, 0);
+    uint8_t *bytes = allocate(1, matrix.size);
+    EXPECT_OK(bsk_weights_read(weights, bytes, matrix.size));
+    assert_memory_equal(bytes, matrix.bytes, matrix.size);
+    free(bytes);
+    bsk_weights_destroy(weights);
+    bsk_result result;
+    EXPECT_OK(bsk_check(context, &shape, 1, &result));
+    EXPECT_WORDS(result.knobs, knob);
+}
+
+static void tuning_chooses_the_layout_of_the_next_load(void **state)
+{
+    bool noted = false;
+    bsk_context *context = open_device((bsk_context_params){.log = note_layout, .user = &noted});
+    expect_layout(context, "layout=rows");
+    assert_int_equal(stored_order(context, NULL), -1);
+    const bsk_tune_params params = {&shape, 1, .budget = 2000, .progress = until_noted,
+                                    .user = &noted};
+    assert_int_equal(bsk_tune(context, &params), BSK_CANCELLED);
+    assert_in_range(stored_order(context, &(int){ORDER_CHUNKS}), ORDER_ROWS, ORDER_CHUNKS);
+    expect_layout(context, "layout=rows");
+    bsk_context_destroy(context);
+
+    context = open_device((bsk_context_params){0});
+    expect_layout(context, "layout=chunks");
+    bsk_context_destroy(context);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -248,7 +312,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(templates_for_the_cpu_are_refused),
         cmocka_unit_test(the_check_refuses_planted_faults),
         cmocka_unit_test(tuning_stores_what_later_contexts_run),
+        cmocka_unit_test(tuning_chooses_the_layout_of_the_next_load),
     };
+    cmocka_set_test_filter(getenv("BESPOKE_TEST_FILTER"));
     const int skipped = choose_device(argc, argv);
     return skipped ? skipped : cmocka_run_group_tests(tests, set_up, tear_down);
 }
