@@ -109,19 +109,26 @@ static bool has_format(const shape_list *shapes, const char *format)
     return false;
 }
 
-static exit_code add_missing_formats(case_set *cases)
+static exit_code add_if_missing(case_set *cases, const char *format)
 {
     const case_filter *only = &cases->only;
-    bsk_shape shape = {NULL, only->rows ? only->rows : DEFAULT_SIZE,
-                       only->cols ? only->cols : DEFAULT_SIZE, 1};
+    const bsk_shape shape = {format, only->rows ? only->rows : DEFAULT_SIZE,
+                             only->cols ? only->cols : DEFAULT_SIZE, 1};
+    bsk_format_info info;
+    if (bsk_format_describe(cases->context, format, &info))
+        return fail_in_library();
+    return shape.cols % info.block_elements || has_format(&cases->shapes, format)
+               ? EXIT_OK
+               : shapes_add(&cases->shapes, shape);
+}
+
+static exit_code add_missing_formats(case_set *cases)
+{
+    if (cases->only.format)
+        return add_if_missing(cases, cases->only.format);
     exit_code code = EXIT_OK;
-    for (int i = 0; !code && (shape.format = formats_name(i)); i++) {
-        bsk_format_info info;
-        if (bsk_format_describe(cases->context, shape.format, &info))
-            return fail_in_library();
-        if (shape.cols % info.block_elements == 0 && !has_format(&cases->shapes, shape.format))
-            code = shapes_add(&cases->shapes, shape);
-    }
+    for (int i = 0; !code && formats_name(i); i++)
+        code = add_if_missing(cases, formats_name(i));
     return code;
 }
 

@@ -141,7 +141,19 @@ bool model_attention(const gguf_facts *facts, bsk_shape *shape)
            shape->value_cols <= LARGEST_HEAD;
 }
 
-static exit_code add_attention(const gguf_facts *facts, shape_list *shapes)
+static exit_code check_head(bsk_context *context, const char *format, int64_t size)
+{
+    bsk_format_info info;
+    if (bsk_format_describe(context, format, &info))
+        return fail_in_library();
+    if (size % info.block_elements)
+        return fail(EXIT_USAGE,
+                    "--cache-type: heads of %" PRId64 " elements are not whole %s blocks of %d",
+                    size, format, info.block_elements);
+    return EXIT_OK;
+}
+
+static exit_code add_attention(bsk_context *context, const gguf_facts *facts, shape_list *shapes)
 {
     gguf_facts windowed = *facts;
     windowed.key_size = facts->window_key_size;
@@ -154,7 +166,9 @@ static exit_code add_attention(const gguf_facts *facts, shape_list *shapes)
             continue;
         shape.format = shapes->cache_formats[0];
         shape.value_format = shapes->cache_formats[1];
-        code = shapes_add(shapes, shape);
+        if (!(code = check_head(context, shape.format, shape.cols)) &&
+            !(code = check_head(context, shape.value_format, shape.value_cols)))
+            code = shapes_add(shapes, shape);
     }
     return code;
 }
@@ -164,7 +178,7 @@ exit_code model_shapes(bsk_context *context, const char *path, shape_list *shape
     if (!path) {
         memcpy(shapes->items, builtin_model, sizeof builtin_model);
         shapes->count = COUNT_OF(builtin_model);
-        return add_attention(&builtin_facts, shapes);
+        return add_attention(context, &builtin_facts, shapes);
     }
     gguf_header model;
     exit_code code = shards_read(path, &model);
@@ -177,7 +191,7 @@ exit_code model_shapes(bsk_context *context, const char *path, shape_list *shape
         return fail(EXIT_FAILED, "%s: nothing to tune: %s", path,
                     json_array_size(skipped) ? "all of its weight matrices were skipped"
                                              : "it holds no weight matrix");
-    return code ? code : add_attention(&model.facts, shapes);
+    return code ? code : add_attention(context, &model.facts, shapes);
 }
 
 void skipped_print(const json_t *skipped)

@@ -99,8 +99,8 @@ static exit_code fail_for_command(const command_line *line, const char *word)
         snprintf(strchr(names, '\0'), sizeof names - strlen(names), " %s", (*command)->name);
     if (word)
         return fail(EXIT_USAGE, "unknown command '%s'; there are%s", word, names);
-    return fail(EXIT_USAGE, "no command was given; '%s --help' describes%s", command_words(line),
-                names);
+    return fail(EXIT_USAGE, "no command was given; there are%s; see '%s --help'", names,
+                command_words(line));
 }
 
 static exit_code take_operand(command_line *line, const char *word)

@@ -46,6 +46,7 @@ class Usage(CommandTest):
             "tune --forc": "unknown option '--forc'",
             "devices a": "unexpected argument 'a'",
             "bench --force": "unknown option '--force'; see 'bespoke bench --help'",
+            "bench --cache-type f16,q4_K": "heads of 64 elements are not whole q4_K blocks",
             "bench --format q9_9": "no format 'q9_9'",
             "bench --format q4_K --shape 8x96": "not whole q4_K blocks",
         }.items():
@@ -185,6 +186,8 @@ class BenchAndCheck(CommandTest):
     def test_a_format_alone_gets_a_shape(self) -> None:
         report = self.report("tune", "--format", "q8_0", "--tokens", "1", "--budget", "0")
         self.assertEqual(shapes_of(report), {("q8_0", 4096, 4096): 1})
+        report = self.report("tune", "--format", "IQ3_S_wide", "--tokens", "1", "--budget", "0")
+        self.assertEqual(shapes_of(report), {("iq3_s_wide", 4096, 4096): 1})
 
     def test_bench_times_each_problem_that_tune_has(self) -> None:
         tuned = self.report("tune", self.model(), "--budget", "0")["problems"]

@@ -63,7 +63,7 @@ class Formats(CommandTest):
             self.folder / "absent": "No such file",
             self.folder: "Is a directory",
             self.save(b"", "empty"): "1:1: expected 'format'",
-            self.save(MINE.encode("utf-16"), "wide"): "ASCII or UTF-8",
+            self.save(MINE.encode("utf-16"), "wide"): "is UTF-8 text",
             self.save(MINE + " " * 2**18, "long"): "at most 262144 bytes",
             self.save("?", "x" * 255): "xxx:1:1: expected 'format'",
         }.items():
