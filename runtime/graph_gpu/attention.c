@@ -42,15 +42,14 @@ bsk_status sequence_add_attention(gpu_sequence *sequence, const gpu_attention *k
     bsk_status status = BSK_OK;
     if (bytes) {
         void *parts;
-        status = sequence_scratch(sequence, (size_t)bytes, &parts);
+        status = sequence_scratch(sequence, SCRATCH_OF_KERNEL, bytes, &parts);
         table.data[TENSOR_PARTS] = parts;
     }
     gpu_launch launches[2];
     const int count = gpu_attention_launches(&kernel->plan, &table, launches);
-    for (int i = 0; i < count && !status; i++)
-        status = sequence_add(sequence, kernel->program, launches[i],
-                              (launch_table){&table, sizeof table, TENSORS});
-    return status;
+    return status ? status
+                  : sequence_add(sequence, kernel->program, launches, count,
+                                 (launch_table){&table, sizeof table, TENSORS});
 }
 
 static const token_bucket buckets[] = {{1, 1, 1}, {2, 16, 0.1}, {48, 256, 1}};

@@ -6,8 +6,9 @@
 
 #include "runtime/graph_gpu/attention.h"
 #include "runtime/kernels.h"
+#include "templates/graph_gpu/fused.h"
 
-enum { MOST_COUNTED = 1 << 30, MOST_ROPE_SCALE = 8, MOST_EXPERT_ROWS = 1 << 19 };
+enum { MOST_COUNTED = 1 << 30, MOST_ROPE_SCALE = 8 };
 
 static bool is_attention(const graph_node *node)
 {
@@ -53,8 +54,11 @@ static const char *refusal_of(const graph_node *node)
     if (given->op == BSK_OP_GATHER && packed &&
         !(node->result.floats && node->result.stride[0] == 4))
         return "rows of weights are gathered into dense f32 rows";
-    if (given->op == BSK_OP_EXPERT_MATMUL && node->result.size[0] > MOST_EXPERT_ROWS)
-        return "an expert has at most 2^19 rows";
+    if (given->op == BSK_OP_EXPERT_MATMUL &&
+        (node->result.size[0] % PANEL_ROWS || node->source[0].size[2] > SORTED_MOST_EXPERTS ||
+         element_count(node->source[2].size) > SORTED_MOST_TOKENS))
+        return "experts have a multiple of 32 rows, number at most 4,096, and are chosen at most "
+               "2^20 times";
     if (given->op == BSK_OP_ROPE &&
         !(fabsf(given->rope.scale) <= MOST_ROPE_SCALE && fabsf(given->rope.yarn) <= 1 &&
           (given->rope.base == 0 || given->rope.base >= 1)))
@@ -90,13 +94,13 @@ static bsk_status check_addresses(gpu_device *gpu, const graph_node *node, int n
     return BSK_OK;
 }
 
+/* An epilogue must have room for an index to each of its experts' results. Of its operands, such a
+ * node then takes three, and any other at most two. */
 int gpu_pass_end(const pass_draft *draft, int count)
 {
-    int end = draft->first;
-    while (end < count && end - draft->first < PASS_MAX_NODES &&
-           draft->nodes[end].kind == NODE_ROWS)
-        end++;
-    return end > draft->first ? end : end + 1;
+    enum { MOST_NODES = (ROW_MAX_OPERANDS - PASS_MAX_MATMULS) / 2 };
+    const bool experts = draft->nodes[draft->first].given->op == BSK_OP_EXPERT_MATMUL;
+    return experts ? (int)min_i64(count, draft->first + MOST_NODES) : count;
 }
 
 static row_grid grid_of(int64_t inner, int64_t middle, int64_t outer)
@@ -109,10 +113,11 @@ static bsk_status add_launch(const plan_builder *b, kernel_request request, gpu_
 {
     kernel_entry *kernel;
     const bsk_status status = kernel_ready(b->plan->context, &request, &kernel);
-    return status ? status : sequence_add(b->plan->sequence, kernel->program, launch, table);
+    return status ? status : sequence_add(b->plan->sequence, kernel->program, &launch, 1, table);
 }
 
 static const operation gpu_rows = {.name = "gpu-rows", .on_gpu = true};
+static const operation gpu_picked = {.name = "gpu-picked", .on_gpu = true};
 static const operation gpu_lone = {.name = "gpu-lone", .on_gpu = true};
 
 static bsk_status upload_rates(const bsk_plan *plan, const bsk_rope_params *params, void **there)
@@ -154,34 +159,49 @@ bsk_status gpu_add_rope_table(plan_builder *b, rope_table *rope)
                       (launch_table){&table, sizeof table, 4});
 }
 
-static bsk_status bind_rows(plan_builder *b)
+bsk_status gpu_ready_rows(plan_builder *b, row_draft *draft, bound_rows *bound)
 {
-    row_draft *draft = &b->draft.drafts[0];
     const row_program *program = &draft->program;
-    const bsk_status status =
-        draft->rope ? find_rope_table(b, draft->rope, &draft->operands[draft->rope_table].data)
-                    : BSK_OK;
-    if (status)
-        return status;
-    rows_table table = {.fault = sequence_fault(b->plan->sequence),
-                        .rows = grid_of(draft->size[1], draft->size[2], draft->size[3]),
-                        .width = (int32_t)draft->size[0],
-                        .turned = draft->rope ? (int32_t)rope_dims(draft->rope) : 0};
-    memcpy(table.numbers, draft->numbers, program->step_count * sizeof *draft->numbers);
-    for (int i = 0; i < program->operand_count; i++) {
-        const bound_operand *operand = &draft->operands[i];
-        table.data[i] = operand->data;
-        memcpy(table.operands[i].stride, operand->stride + 1, sizeof table.operands[i].stride);
-        table.operands[i].step = operand->step;
-        table.operands[i].limit = operand->limit;
-    }
     kernel_request request = {&gpu_rows, .spec = program, .spec_size = sizeof *program};
     const weight_format *formats[MAX_FORMATS] = {0};
     for (int i = 0; i < MAX_FORMATS && draft->formats[i]; i++)
         formats[i] = (request.formats[i] = draft->formats[i])->format;
-    const gpu_launch launch = gpu_rows_launch(program, formats, &table);
-    return add_launch(b, request, launch,
-                      (launch_table){&table, sizeof table, 1 + program->operand_count});
+    kernel_entry *kernel;
+    bsk_status status = kernel_ready(b->plan->context, &request, &kernel);
+    if (!status && draft->rope)
+        status = find_rope_table(b, draft->rope, &draft->operands[draft->rope_table].data);
+    if (status)
+        return status;
+    rows_table *table = &bound->table;
+    *table = (rows_table){.fault = sequence_fault(b->plan->sequence),
+                          .rows = grid_of(draft->size[1], draft->size[2], draft->size[3]),
+                          .width = (int32_t)draft->size[0],
+                          .turned = draft->rope ? (int32_t)rope_dims(draft->rope) : 0};
+    memcpy(table->numbers, draft->numbers, program->step_count * sizeof *draft->numbers);
+    for (int i = 0; i < program->operand_count; i++) {
+        const bound_operand *operand = &draft->operands[i];
+        table->data[i] = operand->data;
+        memcpy(table->operands[i].stride, operand->stride + 1, sizeof table->operands[i].stride);
+        table->operands[i].step = operand->step;
+        table->operands[i].limit = operand->limit;
+    }
+    bound->launch = gpu_rows_launch(program, formats, table);
+    bound->program = kernel->program;
+    bound->operand_count = program->operand_count;
+    return BSK_OK;
+}
+
+bsk_status gpu_add_rows(const plan_builder *b, const bound_rows *rows)
+{
+    return sequence_add(b->plan->sequence, rows->program, &rows->launch, 1,
+                        (launch_table){&rows->table, sizeof rows->table, 1 + rows->operand_count});
+}
+
+static bsk_status bind_rows(plan_builder *b)
+{
+    bound_rows rows;
+    const bsk_status status = gpu_ready_rows(b, b->draft.drafts, &rows);
+    return status ? status : gpu_add_rows(b, &rows);
 }
 
 static bsk_status bind_ranking(const plan_builder *b, const graph_node *node)
@@ -198,42 +218,22 @@ static bsk_status bind_ranking(const plan_builder *b, const graph_node *node)
                       (launch_table){&table, sizeof table, 2});
 }
 
-/* A gather from weights, or an expert multiply. The latter's index has no dimension for a row. */
-static bsk_status bind_picked(const plan_builder *b, const graph_node *node)
+static bsk_status bind_gather(const plan_builder *b, const graph_node *node)
 {
-    const bool experts = node->given->op == BSK_OP_EXPERT_MATMUL;
     const bsk_weights *weights = node->given->source[0].weights;
-    const view *result = &node->result, *index = &node->source[experts ? 2 : 1];
+    const view *result = &node->result, *index = &node->source[1];
     picked_table table = {.fault = sequence_fault(b->plan->sequence),
                           .weights = weights->on_gpu.bytes,
                           .index = index->data,
                           .output = result->data,
-                          .input = experts ? node->source[1].data : NULL,
                           .rows = grid_of(result->size[1], result->size[2], result->size[3]),
                           .cols = (int32_t)weights->on_gpu.cols,
-                          .limit = (int32_t)(experts ? node->source[0].size[2] : node->picks.count),
-                          .wide_index = index->bytes == 8,
-                          .expert_rows = (int32_t)result->size[0]};
-    memcpy(table.index_stride, index->stride + !experts, sizeof table.index_stride);
+                          .limit = (int32_t)node->picks.count,
+                          .wide_index = index->bytes == 8};
+    memcpy(table.index_stride, index->stride + 1, sizeof table.index_stride);
     memcpy(table.output_stride, result->stride + 1, sizeof table.output_stride);
-    memcpy(table.input_stride, node->source[1].stride + 1, sizeof table.input_stride);
-    const operation picked = {"gpu-picked", true, .packer = gpu_matmul_operation.packer};
-    return add_launch(b, (kernel_request){&picked, {weights->shape->key.formats[0]}},
-                      (experts ? gpu_experts_launch : gpu_gather_launch)(&table),
-                      (launch_table){&table, sizeof table, 5});
-}
-
-static bsk_status bind_matmul(const bsk_plan *plan, const graph_node *node)
-{
-    const gpu_matrix *matrix = &node->given->source[0].weights->on_gpu;
-    const view *input = &node->source[1], *result = &node->result;
-    const int64_t tokens = input->size[1];
-    const gpu_matmul_call call = {matrix->bytes,
-                                  (const void *)input->data,
-                                  (void *)result->data,
-                                  {matrix->rows, matrix->cols, tokens, input->stride[1] / 4,
-                                   result->stride[1] / 4, matrix->device->processors}};
-    return sequence_add_matmul(plan->sequence, shape_choice_for(node->shape, tokens)->bound, &call);
+    return add_launch(b, (kernel_request){&gpu_picked, {weights->shape->key.formats[0]}},
+                      gpu_gather_launch(&table), (launch_table){&table, sizeof table, 4});
 }
 
 bsk_status gpu_bind_pass(plan_builder *builder)
@@ -251,9 +251,9 @@ bsk_status gpu_bind_pass(plan_builder *builder)
         return sequence_add_attention(builder->plan->sequence,
                                       shape_choice_for(node->shape, call.tokens)->bound, &call);
     }
-    if (node->given->op == BSK_OP_MATMUL)
-        return bind_matmul(builder->plan, node);
+    if (draft->matmul_count)
+        return gpu_bind_matmuls(builder);
     if (node->given->op == BSK_OP_TOP_K)
         return bind_ranking(builder, node);
-    return node->given->source[0].weights ? bind_picked(builder, node) : bind_rows(builder);
+    return node->given->source[0].weights ? bind_gather(builder, node) : bind_rows(builder);
 }

@@ -1,14 +1,22 @@
 #include "runtime/graph_gpu/mirror.h"
 
+#include <string.h>
+
 enum { MARGIN = 1024, POISON = 0xff };
+
+const void *mirror_fault(mirror *m)
+{
+    if (!m->status && !m->sequence)
+        m->status = sequence_create(m->device, &m->sequence);
+    return m->status ? NULL : sequence_fault(m->sequence);
+}
 
 const void *mirror_add(mirror *m, void *bytes, size_t size)
 {
     const gpu_backend *backend = m->device->backend;
     const size_t fenced = size + 2 * (size_t)MARGIN;
     void *memory;
-    if (m->status || (!m->sequence && (m->status = sequence_create(m->device, &m->sequence))) ||
-        (m->status = sequence_memory(m->sequence, fenced, &memory)) ||
+    if (!mirror_fault(m) || (m->status = sequence_memory(m->sequence, fenced, &memory)) ||
         (m->status = backend->fill(m->device, memory, POISON, fenced)))
         return NULL;
     m->buffers[m->count].here = bytes;
@@ -18,10 +26,28 @@ const void *mirror_add(mirror *m, void *bytes, size_t size)
     return there;
 }
 
+rows_table mirror_rows(mirror *m, const rows_trial *trial)
+{
+    const trial_sizes *sizes = &trial->sizes;
+    rows_table table = {mirror_fault(m),
+                        .rows = {sizes->inner * sizes->outer, sizes->inner, sizes->outer},
+                        .width = (int32_t)sizes->width, .turned = (int32_t)sizes->turned};
+    memcpy(table.numbers, trial->numbers, sizeof table.numbers);
+    for (int i = 0; i < trial->program->operand_count; i++) {
+        const trial_operand *o = &trial->operands[i];
+        table.data[i] = mirror_add(m, o->memory.bytes, (size_t)o->size);
+        table.operands[i].stride[0] = o->inner_stride;
+        table.operands[i].stride[1] = sizes->inner * o->inner_stride;
+        table.operands[i].step = o->step;
+        table.operands[i].limit = table.rows.count;
+    }
+    return table;
+}
+
 void mirror_launch(mirror *m, gpu_program *program, gpu_launch launch, launch_table table)
 {
     if (!m->status)
-        m->status = sequence_add(m->sequence, program, launch, table);
+        m->status = sequence_add(m->sequence, program, &launch, 1, table);
 }
 
 static bsk_status check_margin(gpu_device *device, const uint8_t *there)

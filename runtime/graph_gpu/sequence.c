@@ -5,22 +5,13 @@
 
 #include "templates/graph_gpu/kernels.h"
 
-enum { TABLE_ALIGNMENT = 16, MOST_ADDRESSES = 1 + ROW_MAX_OPERANDS };
+enum { TABLE_ALIGNMENT = 16 };
 
 typedef struct {
-    gpu_program *program; /* NULL for a matmul */
-    union {
-        struct {
-            gpu_launch launch;
-            size_t table_at;
-            const void *addresses[MOST_ADDRESSES];
-            int address_count;
-        };
-        struct {
-            gpu_matmul kernel;
-            gpu_matmul_call call;
-        };
-    };
+    gpu_program *program;
+    gpu_launch launch;
+    const void *buffers[GPU_BUFFERS]; /* the first is NULL if it has a table */
+    size_t table_at, first_address, end_address;
 } sequence_step;
 
 /* An array that grows. */
@@ -31,9 +22,9 @@ typedef struct {
 
 struct gpu_sequence {
     gpu_device *device;
-    pile steps, tables, memories;
+    pile steps, tables, addresses, memories;
     uint8_t *tables_there;
-    gpu_buffer scratch;
+    gpu_buffer scratch[SCRATCH_USES];
     void *fault, *graph;
 };
 
@@ -70,6 +61,7 @@ void sequence_destroy(gpu_sequence *s)
         s->device->backend->discard(s->device, s->graph);
     free(s->steps.items);
     free(s->tables.items);
+    free(s->addresses.items);
     free(s->memories.items);
     free(s);
 }
@@ -83,15 +75,16 @@ bsk_status sequence_memory(gpu_sequence *s, size_t size, void **memory)
 }
 
 /* Earlier launches keep the smaller ones, so each is at least twice the one before. */
-bsk_status sequence_scratch(gpu_sequence *s, size_t size, void **memory)
+bsk_status sequence_scratch(gpu_sequence *s, scratch_use use, int64_t size, void **memory)
 {
-    *memory = s->scratch.bytes;
-    if (size <= s->scratch.size)
+    gpu_buffer *last = &s->scratch[use];
+    *memory = last->bytes;
+    if ((size_t)size <= last->size)
         return BSK_OK;
-    size = size > 2 * s->scratch.size ? size : 2 * s->scratch.size;
-    const bsk_status status = sequence_memory(s, size, memory);
+    const size_t grown = (size_t)max_i64(size, 2 * (int64_t)last->size);
+    const bsk_status status = sequence_memory(s, grown, memory);
     if (!status)
-        s->scratch = (gpu_buffer){*memory, size};
+        *last = (gpu_buffer){*memory, grown};
     return status;
 }
 
@@ -100,26 +93,37 @@ const void *sequence_fault(const gpu_sequence *s)
     return s->fault;
 }
 
-bsk_status sequence_add(gpu_sequence *s, gpu_program *program, gpu_launch launch,
-                        launch_table table)
+static bsk_status add_step(gpu_sequence *s, const sequence_step *step)
 {
-    sequence_step step = {program, .launch = launch, .table_at = s->tables.size};
-    const void *const *addresses = table.bytes;
-    for (int i = 0; i < table.addresses; i++)
-        if (addresses[i])
-            step.addresses[step.address_count++] = addresses[i];
-    const size_t room = (table.size + TABLE_ALIGNMENT - 1) / TABLE_ALIGNMENT * TABLE_ALIGNMENT;
-    bsk_status status = gpu_program_find(program, &launch);
-    if (!status)
-        status = pile_add(&s->tables, table.bytes, table.size, room);
-    return status ? status : pile_add(&s->steps, &step, sizeof step, sizeof step);
+    const bsk_status status = gpu_program_find(step->program, &step->launch);
+    return status ? status : pile_add(&s->steps, step, sizeof *step, sizeof *step);
 }
 
-bsk_status sequence_add_matmul(gpu_sequence *s, const gpu_matmul *kernel,
-                               const gpu_matmul_call *call)
+bsk_status sequence_add(gpu_sequence *s, gpu_program *program, const gpu_launch *launches,
+                        int count, launch_table table)
 {
-    const sequence_step step = {.kernel = *kernel, .call = *call};
-    return pile_add(&s->steps, &step, sizeof step, sizeof step);
+    sequence_step step = {program, .table_at = s->tables.size,
+                          .first_address = s->addresses.size / sizeof(void *)};
+    const void *const *addresses = table.addresses ? table.addresses : table.bytes;
+    const size_t room = (table.size + TABLE_ALIGNMENT - 1) / TABLE_ALIGNMENT * TABLE_ALIGNMENT;
+    bsk_status status = pile_add(&s->tables, table.bytes, table.size, room);
+    for (int i = 0; i < table.address_count && !status; i++)
+        if (addresses[i])
+            status = pile_add(&s->addresses, &addresses[i], sizeof(void *), sizeof(void *));
+    step.end_address = s->addresses.size / sizeof(void *);
+    for (int i = 0; i < count && !status; i++) {
+        step.launch = launches[i];
+        status = add_step(s, &step);
+    }
+    return status;
+}
+
+bsk_status sequence_add_plain(gpu_sequence *s, gpu_program *program, const gpu_launch *launch,
+                              const void *const buffers[GPU_BUFFERS])
+{
+    sequence_step step = {program, *launch};
+    memcpy(step.buffers, buffers, sizeof step.buffers);
+    return add_step(s, &step);
 }
 
 int sequence_length(const gpu_sequence *s)
@@ -127,19 +131,19 @@ int sequence_length(const gpu_sequence *s)
     return (int)(s->steps.size / sizeof(sequence_step));
 }
 
-static bsk_status queue_step(const gpu_sequence *s, const sequence_step *step)
+static bsk_status queue_step(const gpu_sequence *s, sequence_step step)
 {
-    if (!step->program)
-        return gpu_multiply(&step->kernel, &step->call);
-    const uint8_t *table = s->tables_there + step->table_at;
     const char *await = gpu_spelling(s->device->target, GPU_AWAIT_INPUTS);
-    gpu_launch launch = step->launch;
-    launch.arguments.value[TABLE_ADDRESS] = (int64_t)(uintptr_t)table;
-    const bsk_status status =
-        gpu_program_expose(step->program, &launch, step->addresses, step->address_count);
+    bsk_status status = BSK_OK;
+    if (!step.buffers[0]) {
+        step.buffers[0] = s->tables_there + step.table_at;
+        step.launch.arguments.value[TABLE_ADDRESS] = (int64_t)(uintptr_t)step.buffers[0];
+        status = gpu_program_expose(step.program, &step.launch,
+                                    (const void **)s->addresses.items + step.first_address,
+                                    (int)(step.end_address - step.first_address));
+    }
     return status ? status
-                  : gpu_program_run(step->program, &launch, (const void *[GPU_BUFFERS]){table},
-                                    await && *await);
+                  : gpu_program_run(step.program, &step.launch, step.buffers, await && *await);
 }
 
 bsk_status sequence_queue(void *sequence)
@@ -147,7 +151,7 @@ bsk_status sequence_queue(void *sequence)
     const gpu_sequence *s = sequence;
     bsk_status status = BSK_OK;
     for (int i = 0; i < sequence_length(s) && !status; i++)
-        status = queue_step(s, (const sequence_step *)s->steps.items + i);
+        status = queue_step(s, ((const sequence_step *)s->steps.items)[i]);
     return status;
 }
 

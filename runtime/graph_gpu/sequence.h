@@ -2,7 +2,7 @@
  * The device must be entered for every call. */
 #pragma once
 
-#include "runtime/gpu/matmul.h"
+#include "runtime/gpu/device.h"
 
 typedef struct gpu_sequence gpu_sequence;
 
@@ -12,23 +12,26 @@ void sequence_destroy(gpu_sequence *sequence);
 
 /* Device memory that lasts as long as the sequence. */
 bsk_status sequence_memory(gpu_sequence *sequence, size_t size, void **memory);
-/* The same, but later launches may use it for something else. */
-bsk_status sequence_scratch(gpu_sequence *sequence, size_t size, void **memory);
+/* The same, but the next call for that use may give it again. */
+typedef enum { SCRATCH_OF_KERNEL, SCRATCH_OF_PASS, SCRATCH_USES } scratch_use;
+bsk_status sequence_scratch(gpu_sequence *sequence, scratch_use use, int64_t size, void **memory);
 /* Where kernels report an index that is out of range. */
 const void *sequence_fault(const gpu_sequence *sequence);
 
-/* A table, as in templates/graph_gpu/kernels.h. Of its first `addresses`, some may be NULL. */
+/* A table, as in templates/graph_gpu/kernels.h, and the addresses in it. Some may be NULL. */
 typedef struct {
     const void *bytes;
     size_t size;
-    int addresses;
+    int address_count;
+    const void *const *addresses; /* NULL if they start the table */
 } launch_table;
 
-/* Copies the table. */
-bsk_status sequence_add(gpu_sequence *sequence, gpu_program *program, gpu_launch launch,
-                        launch_table table);
-bsk_status sequence_add_matmul(gpu_sequence *sequence, const gpu_matmul *kernel,
-                               const gpu_matmul_call *call);
+/* Copies the table, which the launches share. */
+bsk_status sequence_add(gpu_sequence *sequence, gpu_program *program, const gpu_launch *launches,
+                        int count, launch_table table);
+/* For a kernel that has buffers, and no table. */
+bsk_status sequence_add_plain(gpu_sequence *sequence, gpu_program *program,
+                              const gpu_launch *launch, const void *const buffers[GPU_BUFFERS]);
 int sequence_length(const gpu_sequence *sequence);
 /* After the last addition. */
 bsk_status sequence_finish(gpu_sequence *sequence);

@@ -66,17 +66,13 @@ void gpu_lone_build(ir_builder *b);
 gpu_launch gpu_angles_launch(const angles_table *table);
 gpu_launch gpu_ranking_launch(const ranking_table *table);
 
-/* Rows of packed weights, picked by an index for each row of the grid. A gather writes the picked
- * row's floats. An expert multiply takes `expert_rows` rows from index * expert_rows on, and writes
- * their products with the input's row, or for an index of -1 zeros. */
+/* Rows of packed weights, as floats. An index picks one for each row of the grid. */
 typedef struct {
-    const void *fault, *weights, *index, *output, *input;
-    int64_t index_stride[3], output_stride[3], input_stride[3];
+    const void *fault, *weights, *index, *output;
+    int64_t index_stride[3], output_stride[3];
     row_grid rows;
-    int32_t cols, limit, wide_index, expert_rows;
+    int32_t cols, limit, wide_index;
 } picked_table;
 
-/* Both kernels. */
 void gpu_picked_build(ir_builder *b, const gpu_layout *layout);
 gpu_launch gpu_gather_launch(const picked_table *table);
-gpu_launch gpu_experts_launch(const picked_table *table);

@@ -1,2 +1,3 @@
-core_sources += files('attend.c', 'attention.c', 'elements.c', 'lone.c', 'packed.c', 'parts.c', 'rows.c')
-headers += files('attention.h', 'attention_parts.h', 'kernels.h', 'parts.h')
+core_sources += files('around.c', 'attend.c', 'attention.c', 'elements.c', 'fused.c', 'fused_plan.c',
+                      'inline.c', 'lone.c', 'packed.c', 'parts.c', 'rows.c', 'sorted.c')
+headers += files('around.h', 'attention.h', 'attention_parts.h', 'fused.h', 'kernels.h', 'parts.h')

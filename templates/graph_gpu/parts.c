@@ -5,11 +5,16 @@ static const jit_target one_lane = {.name = "one-lane",
                                     .vector_bytes = 4,
                                     .spellings = {[PRIM_FMAX] = {"max"}, [PRIM_FMIN] = {"min"}}};
 
-void open_kernel(ir_builder *b, const char *name, int threads)
+void open_ahead(ir_builder *b, const char *name, int threads)
 {
     b->target = &one_lane;
     gpu_function(b, name, threads);
     gpu_apply0(b, GPU_ADMIT_NEXT);
+}
+
+void open_kernel(ir_builder *b, const char *name, int threads)
+{
+    open_ahead(b, name, threads);
     gpu_apply0(b, GPU_AWAIT_INPUTS);
 }
 
@@ -27,9 +32,14 @@ void close_kernel(ir_builder *b)
 
 ir_val table_value(ir_builder *b, ir_kind kind, size_t offset)
 {
+    return table_value_past(b, kind, gpu_int(b, 0), offset);
+}
+
+ir_val table_value_past(ir_builder *b, ir_kind kind, ir_val bytes, size_t offset)
+{
     const ir_val table = ir_arg(b, IR_PTR, 0);
-    const ir_val value =
-        ir_load(b, ir_scalar(kind == IR_PTR ? IR_I64 : kind), ir_at(table, (int64_t)offset));
+    const ir_address at = ir_at(ir_binary(b, IR_ADD, table, bytes), (int64_t)offset);
+    const ir_val value = ir_load(b, ir_scalar(kind == IR_PTR ? IR_I64 : kind), at);
     if (kind != IR_PTR)
         return value;
     return ir_binary(b, IR_ADD, table,
@@ -88,12 +98,25 @@ thread_team team_start(ir_builder *b, ir_val size)
     return team;
 }
 
-/* Of the slots from `first` to `end`, `step` apart, of which there is at least one. */
+thread_team whole_block(ir_builder *b, ir_val shared, int threads)
+{
+    const ir_val thread = gpu_apply0(b, GPU_THREAD);
+    return (thread_team){shared, thread, thread, gpu_int(b, threads), threads};
+}
+
+/* Of the slots from `first` to `end`, `step` apart, of which there is at least one. If their count
+ * is known, all loads are in flight at once. */
 static ir_val combine_slots(ir_builder *b, combiner *combine, ir_type type, ir_val slots,
-                            ir_val first, ir_val end, int step)
+                            ir_val first, ir_val end, int step, int count)
 {
     const int size = ir_size(type);
-    const ir_val total = ir_var(b, ir_load(b, type, word_at(b, slots, first, size)));
+    const ir_address start = word_at(b, slots, first, size);
+    ir_val sum = ir_load(b, type, start);
+    for (int64_t i = 1; i < count; i++)
+        sum = combine(b, sum, ir_load(b, type, ir_past(start, i * step * size)));
+    if (count)
+        return sum;
+    const ir_val total = ir_var(b, sum);
     const ir_val slot = ir_for(b, ir_immediate(b, IR_ADD, first, step), end, step);
     const ir_val next = ir_load(b, type, word_at(b, slots, slot, size));
     ir_set(b, total, combine(b, ir_get(b, total), next));
@@ -101,21 +124,52 @@ static ir_val combine_slots(ir_builder *b, combiner *combine, ir_type type, ir_v
     return ir_get(b, total);
 }
 
-/* Each round has slots of its own, so the next reduction may start at once. */
-ir_val team_reduce(ir_builder *b, const thread_team *team, combiner *combine, ir_val value)
+enum { FINALISTS = 16 };
+
+/* Leaves each thread's value in its slot, and after those, for each of the team's first FINALISTS
+ * threads, what every such thread from it on has. Gives the latter's address. */
+static ir_val find_finalists(ir_builder *b, const thread_team *team, combiner *combine,
+                             ir_val value, ir_val first)
 {
-    enum { FINALISTS = 16 };
     const ir_type type = ir_type_of(b, value);
-    const ir_val finals = ir_immediate(b, IR_ADD, team->shared, TEAM_SHARED_BYTES / 2);
-    const ir_val first = ir_binary(b, IR_SUB, team->thread, team->lane);
+    const int slots = team->threads ? 4 * team->threads : TEAM_SHARED_BYTES / 2;
+    const ir_val finals = ir_immediate(b, IR_ADD, team->shared, slots);
     ir_store(b, word_at(b, team->shared, team->thread, ir_size(type)), value);
     gpu_apply0(b, GPU_BARRIER);
     ir_if_less(b, team->lane, gpu_int(b, FINALISTS));
-    const ir_val finalist = combine_slots(b, combine, type, team->shared, team->thread,
-                                          ir_binary(b, IR_ADD, first, team->size), FINALISTS);
+    const ir_val finalist =
+        combine_slots(b, combine, type, team->shared, team->thread, sum_of(b, first, team->size),
+                      FINALISTS, team->threads / FINALISTS);
     ir_store(b, word_at(b, finals, team->thread, ir_size(type)), finalist);
     ir_end(b);
     gpu_apply0(b, GPU_BARRIER);
-    const ir_val end = ir_binary(b, IR_ADD, first, ir_min(b, team->size, gpu_int(b, FINALISTS)));
-    return combine_slots(b, combine, type, finals, first, end, 1);
+    return finals;
+}
+
+/* Each round has slots of its own, so the next reduction may start at once. */
+ir_val team_reduce(ir_builder *b, const thread_team *team, combiner *combine, ir_val value)
+{
+    const ir_val first = ir_binary(b, IR_SUB, team->thread, team->lane);
+    const ir_val finals = find_finalists(b, team, combine, value, first);
+    const ir_val end = sum_of(b, first, ir_min(b, team->size, gpu_int(b, FINALISTS)));
+    return combine_slots(b, combine, ir_type_of(b, value), finals, first, end, 1,
+                         team->threads ? FINALISTS : 0);
+}
+
+static void add_slots(ir_builder *b, ir_val total, ir_val slots, ir_val first, ir_val end, int step)
+{
+    const ir_val slot = ir_for(b, first, end, step);
+    ir_advance(b, total, ir_load(b, ir_scalar(IR_I32), word_at(b, slots, slot, 4)));
+    ir_end(b);
+}
+
+/* Threads count as ordered by their finalist first. */
+ir_val team_sum_before(ir_builder *b, const thread_team *team, ir_val value)
+{
+    const ir_val finals = find_finalists(b, team, sum_of, value, gpu_int(b, 0));
+    const ir_val own = ir_immediate(b, IR_AND, team->thread, FINALISTS - 1);
+    const ir_val total = ir_var(b, gpu_int(b, 0));
+    add_slots(b, total, finals, gpu_int(b, 0), own, 1);
+    add_slots(b, total, team->shared, own, team->thread, FINALISTS);
+    return ir_get(b, total);
 }

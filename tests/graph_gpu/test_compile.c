@@ -2,6 +2,7 @@
 #include "jit/gpu/print.h"
 #include "runtime/context.h"
 #include "runtime/gpu/compile.h"
+#include "runtime/graph_gpu/fused.h"
 #include "templates/graph_gpu/attention.h"
 #include "tests/support.h"
 
@@ -53,6 +54,65 @@ static void build_the_rest(ir_builder *b, const gpu_target *target)
     gpu_picked_build(b, &format_named("q4_K")->gpu_layout);
 }
 
+static knob_set default_knobs(const gpu_target *target, int bucket)
+{
+    return gpu_default_knobs(&(gpu_problem){&format_named("q4_K")->gpu_layout, target, bucket});
+}
+
+/* A layer's first pass: a norm, then queries that turn, and values on their way into a cache. */
+static void build_fused(ir_builder *b, const gpu_target *target, int bucket)
+{
+    enum { FLOATS = 2, HALVES };
+    const format_entry *formats[MAX_FORMATS] = {format_named("q4_K"), format_named("q6_K"),
+                                                format_named("f32"), format_named("f16")};
+    const row_operand floats = {ACCESS_DENSE, FLOATS};
+    fused_plan plan = {
+        {.kind_count = 2,
+         .branch_count = 2,
+         .matmul_count = 2,
+         .cols = 4096,
+         .prologue_tile = 2,
+         .matmuls = {{0, 0}, {1, 1}},
+         .prologue = {5,
+                      3,
+                      0,
+                      {{STEP_LOAD},
+                       {STEP_RMS_NORM},
+                       {STEP_LOAD, .operand = 1},
+                       {STEP_MUL, 1, 2},
+                       {STEP_STORE, 3, 0, 2}},
+                      {floats, floats, floats}},
+         .epilogues = {{3,
+                        3,
+                        0,
+                        {{STEP_LOAD}, {STEP_TURN_HALVES, 0, 0, 1}, {STEP_STORE, 1, 0, 2}},
+                        {floats, floats, floats}},
+                       {2,
+                        3,
+                        0,
+                        {{STEP_LOAD}, {STEP_STORE, 0, 0, 2}},
+                        {floats, {ACCESS_INDEX64}, {ACCESS_DENSE, HALVES, true}}}}}};
+    fused_plan_fill(&plan, formats, target, (knob_set[]){default_knobs(target, bucket)});
+    gpu_fused_build(b, &plan);
+}
+
+static void build_fused_token(ir_builder *b, const gpu_target *target)
+{
+    build_fused(b, target, 0);
+}
+
+static void build_fused_batch(ir_builder *b, const gpu_target *target)
+{
+    build_fused(b, target, 2);
+}
+
+static void build_sorted(ir_builder *b, const gpu_target *target)
+{
+    const knob_set knobs = default_knobs(target, 4);
+    const gpu_plan plan = gpu_make_plan(&format_named("q4_K")->gpu_layout, target, &knobs);
+    gpu_sorted_build(b, &plan);
+}
+
 static void expect_no_spills(void (*build)(ir_builder *, const gpu_target *),
                              const gpu_target *target)
 {
@@ -76,7 +136,8 @@ static void kernels_compile_without_spills(void **state)
     static const char *const names[] = {"sm_90a", "gfx942",  "dg2",     "sm_80",  "sm_120",
                                         "gfx90a", "gfx1030", "gfx1100", "gfx1201"};
     static void (*const builders[])(ir_builder *, const gpu_target *) = {
-        build_many_tokens, build_the_rest, build_one_token};
+        build_fused_token, build_the_rest,    build_one_token,
+        build_many_tokens, build_fused_batch, build_sorted};
     context = open_context((bsk_context_params){.threads = 1});
     for (int t = 0; t < (full_run() ? COUNT(names) : COUNT(builders)); t++)
         for (int i = 0; i < COUNT(builders); i++)

@@ -8,16 +8,27 @@
 #include "runtime/kernels.h"
 #include "tests/attention/cases.h"
 #include "tests/devices/on_device.h"
+#include "tests/graph/random_graph.h"
 #include "tests/graph_gpu/twin.h"
 
 /* Sketches and their reference live on the CPU. */
 static bsk_context *cpu, *gpu;
 
+static char last_plan[256], last_warning[512];
+
+static void note(void *user, bsk_log_level level, const char *message)
+{
+    if (level == BSK_LOG_PLAN)
+        snprintf(last_plan, sizeof last_plan, "%s", message);
+    if (level == BSK_LOG_WARNING)
+        snprintf(last_warning, sizeof last_warning, "%s", message);
+}
+
 static int start(void **state)
 {
     support_start(state);
     cpu = open_context((bsk_context_params){.threads = 1});
-    gpu = open_device((bsk_context_params){.float_activations = true});
+    gpu = open_device((bsk_context_params){.float_activations = true, .log = note});
     return 0;
 }
 
@@ -29,15 +40,15 @@ static int end(void **state)
 }
 
 /* Frees the sketch. The tolerance is on the relative L2 of each kept result. */
-static void expect_right_there_too(sketch *s, double tolerance, const char *label)
+static void expect_right_on(bsk_context *context, sketch *s, double tolerance, const char *label)
 {
     int64_t starts[SKETCH_MAX_NODES + 1];
-    sketch_lay_out(s, REUSE_FIRST_FIT);
     sketch_reset(s);
     EXPECT_OK(reference_graph(cpu, s->nodes, (size_t)s->node_count));
     double *expected = sketch_results(s, starts);
     sketch_reset(s);
-    EXPECT_OK(run_on_twin(gpu, s, 2));
+    EXPECT_OK(run_on_twin(context, s, 2));
+    EXPECT(!*last_warning, "%s: %s", label, last_warning);
     double *got = sketch_results(s, starts);
     EXPECT(starts[s->node_count] > 0, "%s keeps nothing", label);
     for (int node = 0; node < s->node_count; node++) {
@@ -53,43 +64,125 @@ static void expect_right_there_too(sketch *s, double tolerance, const char *labe
     sketch_free(s);
 }
 
+static void expect_right_there_too(sketch *s, double tolerance, const char *label)
+{
+    sketch_keep_unread(s);
+    sketch_lay_out(s, REUSE_FIRST_FIT);
+    expect_right_on(gpu, s, tolerance, label);
+}
+
 static sketch *new_sketch(void)
 {
     return sketch_make(cpu, random_bits(&test_random));
 }
 
-static void decoders_are_right_and_compile_once(void **state)
+static const decoder_shape decoders[] = {
+    {"q8_0", "f16", 2, 96, 32, 6, 2, 64, 50, .experts = 6, .used = 3},
+    {"q4_0", "q8_0", 2, 96, 64, 4, 1, 160, 50, .biases = true, .neox = true},
+    {"q8_0", "f16", 2, 96, 32, 6, 2, 160, 50, .head_norms = true, .post_norms = true},
+    {"q8_0", "f16", 2, 96, 32, 6, 2, 160, 50},
+};
+
+static sketch *new_decoder(const decoder_shape *shape, int tokens, int context)
 {
-    static const decoder_shape shapes[] = {
-        {"q8_0", "f16", 2, 96, 32, 6, 2, 64, 50, .experts = 6, .used = 3},
-        {"q4_0", "q8_0", 2, 96, 64, 4, 1, 160, 50, .biases = true, .neox = true},
-        {"q8_0", "f16", 2, 96, 32, 6, 2, 160, 50, .head_norms = true, .post_norms = true},
-    };
-    for (int i = 0; i < (full_run() ? COUNT(shapes) : 1); i++) {
+    sketch *s = new_sketch();
+    sketch_decoder(s, shape, tokens, context);
+    sketch_lay_out(s, REUSE_FIRST_FIT);
+    return s;
+}
+
+/* The output's matmul takes only the last token. If that is all of them, it may join a pass. */
+static void decoders_match_and_compile_once(void **state)
+{
+    static const int tokens[] = {2, 11, 29, 1};
+    for (const decoder_shape *d = decoders; d < decoders + COUNT(decoders); d++) {
         int64_t compiled = 0;
-        for (int round = 0; round < 3; round++) {
-            const int tokens = (int[]){2, 1, 19}[round];
-            sketch *s = new_sketch();
-            sketch_decoder(s, &shapes[i], tokens, tokens + 150 * round);
-            expect_right_there_too(s, shapes[i].cache_format[0] == 'q' ? 0.03 : 3e-3, "a decoder");
-            compiled = round ? compiled : describe(gpu).compiled;
-            EXPECT(describe(gpu).compiled == compiled, "%d tokens compile again", tokens);
+        for (int i = 0; i < COUNT(tokens); i++) {
+            expect_right_on(gpu, new_decoder(d, tokens[i], tokens[i] + 100 * i),
+                            d->cache_format[0] == 'q' ? 0.03 : 3e-3, "a decoder");
+            compiled = !i || (tokens[i] == 1 && (d->experts || d->post_norms))
+                           ? describe(gpu).compiled
+                           : compiled;
+            EXPECT(describe(gpu).compiled == compiled, "%d tokens compile again", tokens[i]);
         }
     }
 }
 
-static void outputs_are_zeros_for_no_expert(void **state)
+/* Passes and launches, as the log counts them. */
+static void count_decoder(bsk_context *context, decoder_shape shape, int layers, int tokens,
+                          int counts[2])
 {
-    static const int32_t picks[] = {2, -1, -1, 0};
-    sketch *s = new_sketch();
-    const bsk_tensor experts = sketch_indices(s, "i32", SIZE(2, 2), 3);
-    const bsk_tensor weights = sketch_weights(s, "q8_0", SIZE(96, 16, 3));
-    memcpy(sketch_fill(s, experts), picks, sizeof picks);
-    sketch_add(
-        s, (bsk_node){BSK_OP_EXPERT_MATMUL, .result.size = {16, 2, 2},
-                      .source = {weights, sketch_numbers(s, NULL, SIZE(96, 1, 2), 0), experts}});
-    sketch_keep_unread(s);
-    expect_right_there_too(s, 1e-5, "experts");
+    shape.layers = layers;
+    expect_right_on(context, new_decoder(&shape, tokens, 32), 0.15, "a rounded decoder");
+    EXPECT_WORDS(last_plan, " nodes in ");
+    counts[0] = (int)strtol(strstr(last_plan, " in ") + 4, NULL, 10);
+    counts[1] = (int)strtol(strstr(last_plan, " with ") + 6, NULL, 10);
+}
+
+/* One token is rounded inside its pass only where threads can shuffle. */
+static void layers_are_five_passes(void **state)
+{
+    static const struct {
+        int decoder, tokens, launches, without_shuffles;
+    } cases[] = {{1, 1, 5, 9},    {1, 3, 9, 9}, {1, 12, 9, 9},
+                 {1, 30, 20, 20}, {3, 1, 5, 9}, {2, 1, 9, 11}};
+    setenv("BESPOKE_LOG", "plan", 1);
+    bsk_context *context = open_device((bsk_context_params){.log = note});
+    unsetenv("BESPOKE_LOG");
+    const bool shuffles = gpu_spelling(context->gpu->target, GPU_SHUFFLE);
+    for (int i = 0; i < (full_run() ? COUNT(cases) : 4); i++) {
+        const int64_t compiled = describe(context).compiled;
+        int fewer[2], more[2];
+        count_decoder(context, decoders[cases[i].decoder], 1, cases[i].tokens, fewer);
+        count_decoder(context, decoders[cases[i].decoder], 2, cases[i].tokens, more);
+        EXPECT(more[0] - fewer[0] == 5 &&
+                   more[1] - fewer[1] == (shuffles ? cases[i].launches : cases[i].without_shuffles),
+               "case %d: a layer takes %d passes and %d launches", i, more[0] - fewer[0],
+               more[1] - fewer[1]);
+        EXPECT(!i || cases[i].decoder != cases[i - 1].decoder ||
+                   describe(context).compiled == compiled,
+               "%d tokens compile again", cases[i].tokens);
+    }
+    bsk_context_destroy(context);
+}
+
+/* Few tokens take the fused kernels, and many the tuned ones. */
+static void any_graph_matches_the_reference(void **state)
+{
+    static const int tokens[] = {1, 3, 19, 140};
+    for (int graph = 0; graph < (full_run() ? 12 : 1); graph++) {
+        const uint64_t seed = random_bits(&test_random);
+        const reuse_kind reuse = (reuse_kind)((graph + REUSE_FIRST_FIT) % REUSE_KINDS);
+        for (int i = 0; i < COUNT(tokens); i++) {
+            char label[64];
+            snprintf(label, sizeof label, "graph %d with %d tokens", graph, tokens[i]);
+            expect_right_on(gpu, random_graph(cpu, seed, tokens[i], 32, reuse), 2e-4, label);
+        }
+    }
+}
+
+/* From a token that has its experts to itself, to more tokens than the sorting has threads. */
+static void experts_are_right_or_zeros(void **state)
+{
+    enum { EXPERTS = 3 };
+    for (int tokens = 1; tokens < 200; tokens *= 13) {
+        sketch *s = new_sketch();
+        const bsk_tensor experts = sketch_indices(s, "i32", SIZE(2, tokens), EXPERTS);
+        const bsk_tensor weights = sketch_weights(s, "q8_0", SIZE(96, 32, EXPERTS));
+        int32_t *picks = sketch_fill(s, experts);
+        for (int i = 0; i < 2 * tokens; i++)
+            picks[i] = i == 1 ? -1 : random_between(-!!i, EXPERTS - 1);
+        const bsk_tensor input = sketch_numbers(s, NULL, SIZE(96, 1, tokens), 0);
+        sketch_add(s, (bsk_node){BSK_OP_EXPERT_MATMUL, .result.size = {32, 2, tokens},
+                                 .source = {weights, input, experts}});
+        sketch_keep_unread(s);
+        sketch_lay_out(s, REUSE_NONE);
+        picks[0] = EXPERTS;
+        sketch_reset(s);
+        EXPECT_FAILURE(run_on_twin(gpu, s, 1), BSK_INVALID, "out of range");
+        picks[0] = 0;
+        expect_right_on(gpu, s, 1e-5, "experts");
+    }
 }
 
 /* From rows that share a block to rows that take several blocks, or several trips. */
@@ -112,7 +205,6 @@ static void rows_of_any_width_are_right(void **state)
                                           .yarn = 1,
                                           .yarn_low = 3,
                                           .yarn_high = 9}});
-        sketch_keep_unread(s);
         expect_right_there_too(s, 2e-5, "rows");
     }
 }
@@ -126,7 +218,6 @@ static void gather_both_ways(const char *format)
     for (int i = 0; i < COUNT(tables); i++)
         sketch_add(
             s, (bsk_node){BSK_OP_GATHER, .result.size = {512, 5}, .source = {tables[i], picks}});
-    sketch_keep_unread(s);
     expect_right_there_too(s, 1e-6, format);
 }
 
@@ -226,8 +317,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(rows_of_any_width_are_right),
         cmocka_unit_test(formats_are_read_in_place),
         cmocka_unit_test(attention_matches_the_reference),
-        cmocka_unit_test(outputs_are_zeros_for_no_expert),
-        cmocka_unit_test(decoders_are_right_and_compile_once),
+        cmocka_unit_test(any_graph_matches_the_reference),
+        cmocka_unit_test(experts_are_right_or_zeros),
+        cmocka_unit_test(layers_are_five_passes),
+        cmocka_unit_test(decoders_match_and_compile_once),
     };
     const int skipped = choose_device(argc, argv);
     if (argc > 2 && !full_run())
