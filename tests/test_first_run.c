@@ -38,7 +38,8 @@ static void expect_warm_start(const test_path *cache, int threads)
 
 static int64_t tuned_rows(const test_path *cache)
 {
-    return run_sql(cache, "tuning.db", "SELECT count(*) FROM choices WHERE seconds > 0");
+    return run_sql(cache, "tuning.db",
+                   "SELECT count(*) FROM choices WHERE seconds > 0 AND operation = 'matmul'");
 }
 
 static void defaults_are_stored_too(void **state)
