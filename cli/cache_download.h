@@ -1,6 +1,5 @@
 /* Fetching a file of choices over HTTP. */
-#ifndef CLI_CACHE_DOWNLOAD_H
-#define CLI_CACHE_DOWNLOAD_H
+#pragma once
 
 #include <bespoke.h>
 
@@ -12,5 +11,3 @@ bool is_url(const char *name);
 /* Fills in the bytes of a source whose name is a URL, up to `room` of them. */
 exit_code download(bsk_cache_source *source, double seconds, size_t room);
 void download_free(const bsk_cache_source *source);
-
-#endif

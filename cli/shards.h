@@ -1,6 +1,5 @@
 /* The files of a model: one, or shards named NAME-00001-of-00003.gguf. */
-#ifndef CLI_SHARDS_H
-#define CLI_SHARDS_H
+#pragma once
 
 #include "gguf.h"
 #include "output.h"
@@ -11,5 +10,3 @@ exit_code shards_read(const char *path, gguf_header *model);
 char *shards_path(const char *path, const gguf_header *model, uint64_t index);
 exit_code shards_read_data(const char *path, const gguf_header *model, const gguf_tensor *tensor,
                            uint64_t offset, void *bytes, size_t size);
-
-#endif
