@@ -9,15 +9,17 @@
 set -eu
 bespoke=${BESPOKE_COMMAND:-bespoke}
 
-# One task of the array: slurm-tune.sh --task FOLDER ARGUMENT...
+# One task of the array: slurm-tune.sh --task FOLDER OUTPUT.db ARGUMENT...
 if [ "${1:-}" = --task ]; then
     parts=$2
-    shift 2
+    # What an earlier run tuned is not repeated, and its settings are followed.
+    unset BESPOKE_SHARED
+    [ ! -s "$3" ] || export BESPOKE_SHARED="$3"
+    shift 3
     # A cache of its own, so that the export holds only this shard.
     BESPOKE_CACHE=$(mktemp -d)
     export BESPOKE_CACHE
     trap 'rm -rf "$BESPOKE_CACHE"' EXIT
-    unset BESPOKE_SHARED
     "$bespoke" tune --shard "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT" "$@"
     "$bespoke" cache export "$parts/$SLURM_ARRAY_TASK_ID.db"
     exit
@@ -28,13 +30,13 @@ if [ $# -lt 2 ]; then
     exit 2
 fi
 shards=$1
-output=$2
+output=$(realpath "$2")
 shift 2
-parts=$(mktemp -d "$(realpath "$(dirname "$output")")/bespoke-shards-XXXXXX")
+parts=$(mktemp -d "$(dirname "$output")/bespoke-shards-XXXXXX")
 
 # Each task has a whole node, because other jobs would disturb its timing.
 if ! sbatch --wait --exclusive --array="1-$shards" --job-name=bespoke-tune \
-    --output="$parts/%a.log" "$0" --task "$parts" "$@"; then
+    --output="$parts/%a.log" "$0" --task "$parts" "$output" "$@"; then
     echo "A shard failed. The logs and the other shards are in $parts" >&2
     exit 1
 fi
