@@ -104,8 +104,14 @@ static bsk_status bench(bsk_context *context, const bsk_shape *shape, int64_t to
         spent += samples[count] = reply.seconds;
     }
     context->measured++;
+    const double seconds = tuner_median(samples, count);
+    /* A matmul that is far above the ceilings shows that other work disturbed their measurement. */
+    if (shape->operation == BSK_MATMUL &&
+        problem_result(&problem, tokens, &ceilings).ceiling_seconds > 1.25 * seconds &&
+        (status = measure_and_store(context, &ceilings)))
+        return status;
     *result = problem_result(&problem, tokens, &ceilings);
-    result->seconds = tuner_median(samples, count);
+    result->seconds = seconds;
     result->default_seconds = 0;
     result->error = kernel->error;
     return BSK_OK;

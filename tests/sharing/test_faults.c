@@ -254,6 +254,15 @@ static void bench_once(const void *user)
     EXPECT_OK(bsk_bench(context, &shape, 1, &(bsk_result){0}));
 }
 
+static void a_bench_mends_ceilings_that_were_disturbed(void **state)
+{
+    bsk_context *context = open_context((bsk_context_params){.threads = 2, .cache = warm.text});
+    cache_store_ceilings(context->cache, context->device_key, 2, &(stored_ceilings){1, 1, 1});
+    EXPECT_OK(bsk_bench(context, &shape, 1, &(bsk_result){0}));
+    assert_true(run_sql(&warm, "tuning.db", "SELECT min(read_bytes) > 1 FROM ceilings"));
+    bsk_context_destroy(context);
+}
+
 /* Who waits for a turn holds the gate. */
 static void a_bench_waits_for_its_turn(void **state)
 {
@@ -310,6 +319,7 @@ int main(void)
         cmocka_unit_test_setup(racing_tuners_end_on_one_winner, reset),
         cmocka_unit_test_setup(turns_do_not_overlap, reset),
         cmocka_unit_test_setup(nothing_is_timed_in_anothers_turn_and_the_wait_is_bounded, reset),
+        cmocka_unit_test_setup(a_bench_mends_ceilings_that_were_disturbed, reset),
         cmocka_unit_test_setup(a_bench_waits_for_its_turn, reset),
         cmocka_unit_test_setup(cold_and_warm_starts_need_no_executable_folder, reset),
     };
