@@ -29,7 +29,7 @@ typedef struct {
 bool cache_same_key(const choice_key *x, const choice_key *y);
 
 typedef enum { ORIGIN_HERE, ORIGIN_IMPORTED, ORIGIN_SHARED } choice_origin;
-enum { CHOICE_HISTORY = 512 };
+enum { CHOICE_HISTORY = 512, CHOICE_RUNNERS_UP = 256 };
 
 typedef struct {
     choice_key key; /* first, so that both have the same offsets */
@@ -38,14 +38,15 @@ typedef struct {
     char format[32], value_format[32]; /* names; the hash is the key */
     double seconds, default_seconds;   /* 0 if it was never timed */
     double error;
-    double effort;                /* the budget of the run that chose it, in seconds */
-    int64_t provisional;          /* 0 or 1 */
-    int64_t uses;                 /* of its shape in the model */
-    int64_t candidates;           /* that its search timed */
-    char history[CHOICE_HISTORY]; /* of that search, in the caller's words */
-    char refused[256];            /* foreign knobs whose kernel failed its check here */
-    char build[17];               /* of the library that chose it */
-    int64_t stored_at;            /* seconds since 1970 */
+    double effort;                      /* the budget of the run that chose it, in seconds */
+    int64_t provisional;                /* 0 or 1 */
+    int64_t uses;                       /* of its shape in the model */
+    int64_t candidates;                 /* that its search timed */
+    char history[CHOICE_HISTORY];       /* of that search, in the caller's words */
+    char refused[256];                  /* foreign knobs whose kernel failed its check here */
+    char build[17];                     /* of the library that chose it */
+    int64_t stored_at;                  /* seconds since 1970 */
+    char runners_up[CHOICE_RUNNERS_UP]; /* in the caller's words */
 } stored_choice;
 
 /* Whether the caller can use a choice. NULL takes any. */
@@ -67,6 +68,10 @@ int cache_find_similar(tuning_cache *cache, const choice_key *key, stored_choice
 /* As this machine's own. Unless `force`, an untimed choice gives way only to a timed one or to more
  * effort, and a timed one only to a timed one of more effort. */
 void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool force);
+/* Choices that are stored between these two are not found until the second writes them, in one
+ * transaction. */
+void cache_hold_choices(tuning_cache *cache);
+void cache_release_choices(tuning_cache *cache);
 
 /* A rate of products is 0 if it was not measured. */
 typedef struct {

@@ -1,5 +1,6 @@
 /* Finding and storing single rows of tuning.db. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -174,23 +175,68 @@ int cache_find_similar(tuning_cache *cache, const choice_key *key, stored_choice
     return l.count;
 }
 
-void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool force)
+typedef struct held_choice {
+    struct held_choice *next;
+    stored_choice choice;
+    bool force;
+} held_choice;
+
+static int upsert_all(sqlite3 *db, const void *list)
 {
-    stored_choice own = *choice;
-    own.origin = ORIGIN_HERE;
-    own.stored_at = time(NULL);
-    store_value values[COLUMN_COUNT];
-    row_values(&own, values);
-    const store_statement upsert = {
-        force ? UPSERT_CHOICE : UPSERT_CHOICE " WHERE (?17 > 0, ?20) > (seconds > 0, effort)",
-        values, COLUMN_COUNT};
-    store_write(&cache->choices, &upsert);
-    /* A flipped bit can put keys out of order, which hides rows and raises no error. */
-    stored_choice found;
-    if (cache_find_own_choice(cache, &own.key, &found))
+    int code = store_begin(db);
+    for (const held_choice *held = list; held && !code; held = held->next) {
+        store_value values[COLUMN_COUNT];
+        row_values(&held->choice, values);
+        const store_statement upsert = {held->force ? UPSERT_CHOICE
+                                                    : UPSERT_CHOICE
+                                            " WHERE (?17 > 0, ?20) > (seconds > 0, effort)",
+                                        values, COLUMN_COUNT};
+        code = store_execute(db, &upsert, NULL, NULL, NULL);
+    }
+    return store_end(db, code, true);
+}
+
+/* A malformed row may be in the way. And a flipped bit can put keys out of order, which hides rows
+ * and raises no error. */
+static void store_all(tuning_cache *cache, held_choice *list)
+{
+    store_change(&cache->choices, upsert_all, list);
+    bool missing = false;
+    for (held_choice *held = list; held; held = held->next) {
+        if (!cache_find_own_choice(cache, &held->choice.key, &(stored_choice){0}))
+            missing = held->force = true;
+    }
+    if (!missing)
         return;
     store_replace_if_damaged(&cache->choices); /* unless that search already has */
-    store_write(&cache->choices, &upsert);
+    store_change(&cache->choices, upsert_all, list);
+}
+
+void cache_store_choice(tuning_cache *cache, const stored_choice *choice, bool force)
+{
+    held_choice own = {NULL, *choice, force}, *held = cache->holding ? malloc(sizeof own) : NULL;
+    own.choice.origin = ORIGIN_HERE;
+    own.choice.stored_at = time(NULL);
+    if (!held) {
+        store_all(cache, &own);
+        return;
+    }
+    own.next = cache->held;
+    *(cache->held = held) = own;
+}
+
+void cache_hold_choices(tuning_cache *cache)
+{
+    cache->holding = true;
+}
+
+void cache_release_choices(tuning_cache *cache)
+{
+    cache->holding = false;
+    if (cache->held)
+        store_all(cache, cache->held);
+    for (held_choice *held; (held = cache->held); free(held))
+        cache->held = held->next;
 }
 
 static bool take_amount(sqlite3_stmt *row, int column, double *amount)

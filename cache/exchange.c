@@ -11,12 +11,13 @@
 #include "cache/rows.h"
 
 /* A total order, so that a merge depends neither on the order of its rows nor on repeats: timed
- * first, then more effort, then less time. Parameter 28 sets the order aside. */
+ * first, then more effort, then less time. Parameter 29 sets the order aside. */
 #define TIES                                                                                       \
-    "knobs, format, value_format, default_seconds, error, uses, candidates, build, stored_at"
-static const char merge_sql[] =
-    UPSERT_CHOICE " WHERE ?28 OR (?17 > 0, ?20, -?17, ?14, ?15, ?16, ?18, ?19, ?22, ?23, ?26, ?27) "
-                  "> (seconds > 0, effort, -seconds, " TIES ")";
+    "knobs, format, value_format, default_seconds, error, uses, candidates, build, stored_at, "    \
+    "runners_up"
+static const char merge_sql[] = UPSERT_CHOICE
+    " WHERE ?29 OR (?17 > 0, ?20, -?17, ?14, ?15, ?16, ?18, ?19, ?22, ?23, ?26, ?27, ?28) "
+    "> (seconds > 0, effort, -seconds, " TIES ")";
 
 /* One pass over rows. Those that the judge takes go to `act`. */
 typedef struct pass pass;
@@ -180,15 +181,12 @@ static int apply(cache_job *job, sqlite3 *staged, sqlite3 *target, const char *s
 {
     pass p = {job, .db = target};
     int code;
-    if (!(code = sqlite3_exec(target, "BEGIN IMMEDIATE", NULL, NULL, NULL)) &&
+    if (!(code = store_begin(target)) &&
         !(code = sqlite3_prepare_v2(target, sql, -1, &p.change, NULL)))
         code =
             store_execute(staged, &(store_statement){.sql = SELECT_CHOICES}, apply_row, &p, NULL);
     sqlite3_finalize(p.change);
-    if (!code && !(code = p.code) && !job->dry_run)
-        code = sqlite3_exec(target, "COMMIT", NULL, NULL, NULL);
-    if (!sqlite3_get_autocommit(target))
-        sqlite3_exec(target, "ROLLBACK", NULL, NULL, NULL);
+    code = store_end(target, code ? code : p.code, !job->dry_run);
     job->changed = code ? 0 : p.changed;
     return code;
 }
@@ -296,7 +294,8 @@ bool cache_prune(tuning_cache *cache, cache_job *job)
                !s->disk ? SQLITE_CANTOPEN
                         : apply(job, p.db, s->disk,
                                 "DELETE FROM choices WHERE " SAME_KEY
-                                " AND imported = ?13 AND knobs IS ?14 AND stored_at IS ?27"),
+                                " AND imported = ?13 AND knobs IS ?14 AND stored_at IS ?27 "
+                                "AND runners_up IS ?28"),
                s->path);
     if (done && job->changed && !job->dry_run)
         sqlite3_exec(s->disk, "VACUUM", NULL, NULL, NULL);

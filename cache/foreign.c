@@ -156,11 +156,7 @@ void foreign_close(foreign_db *file)
 
 static void warn_of_shared(tuning_cache *cache, const char *path, const char *problem)
 {
-    if (cache->shared_warning[0])
-        return;
-    snprintf(cache->shared_warning, sizeof cache->shared_warning,
-             "shared cache %s: %s; it is left out", path, problem);
-    cache->warn(cache->user, cache->shared_warning);
+    store_warn(cache, cache->shared_warning, path, problem, "it is left out");
 }
 
 void shared_read(tuning_cache *cache, const store_statement *query, store_take *take, void *out)

@@ -12,7 +12,7 @@ const store_schema choices_schema = {
               "rows INTEGER, cols INTEGER, threads INTEGER, imported INTEGER, "
               "knobs TEXT, format TEXT, value_format TEXT, seconds REAL, default_seconds REAL, "
               "error REAL, effort REAL, provisional INTEGER, uses INTEGER, candidates INTEGER, "
-              "history TEXT, refused TEXT, build TEXT, stored_at INTEGER, "
+              "history TEXT, refused TEXT, build TEXT, stored_at INTEGER, runners_up TEXT, "
               "PRIMARY KEY (" KEY_COLUMNS ", imported DESC)) WITHOUT ROWID;"
               "CREATE TABLE IF NOT EXISTS ceilings ("
               "device TEXT, threads INTEGER, read_bytes REAL, integer_products REAL, "
@@ -68,6 +68,7 @@ static const column columns[COLUMN_COUNT] = {
     TEXT("refused", refused),
     TEXT("build", build),
     WHOLE("stored_at", stored_at, 0, 1e15),
+    TEXT("runners_up", runners_up),
 };
 
 void row_values(const stored_choice *choice, store_value values[COLUMN_COUNT])

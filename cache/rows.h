@@ -9,9 +9,9 @@
     "group_size, rows, cols, threads"
 #define VALUE_COLUMNS                                                                              \
     "knobs, format, value_format, seconds, default_seconds, error, effort, provisional, uses, "    \
-    "candidates, history, refused, build, stored_at"
+    "candidates, history, refused, build, stored_at, runners_up"
 #define ALL_COLUMNS KEY_COLUMNS ", imported, " VALUE_COLUMNS
-enum { KIND_COUNT = 9, KEY_COUNT = 12, COLUMN_COUNT = 27 };
+enum { KIND_COUNT = 9, KEY_COUNT = 12, COLUMN_COUNT = 28 };
 
 /* Parameters are numbered as in ALL_COLUMNS. */
 #define SAME_FAMILY "operation = ?1 AND format_hash = ?2"
@@ -19,7 +19,7 @@ enum { KIND_COUNT = 9, KEY_COUNT = 12, COLUMN_COUNT = 27 };
     SAME_FAMILY " AND bucket = ?3 AND device = ?4 AND error_limit = ?5 AND layout = ?6 AND "       \
                 "revision = ?7 AND value_cols = ?8 AND group_size = ?9"
 #define SAME_KEY SAME_KIND " AND rows = ?10 AND cols = ?11 AND threads = ?12"
-#define VALUE_PARAMETERS "?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27"
+#define VALUE_PARAMETERS "?14, ?15, ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27, ?28"
 #define SELECT_CHOICES "SELECT " ALL_COLUMNS " FROM choices"
 #define UPSERT_CHOICE                                                                              \
     "INSERT INTO choices (" ALL_COLUMNS ") VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, " \

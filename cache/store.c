@@ -27,18 +27,19 @@ const char *store_explain(int code)
     }
 }
 
-static void warn_once(tuning_cache *cache, const char *path, const char *problem,
-                      const char *remedy)
+void store_warn(tuning_cache *cache, char said[WARNING_SIZE], const char *path, const char *problem,
+                const char *remedy)
 {
-    if (cache->warning[0])
+    if (said[0])
         return;
-    snprintf(cache->warning, sizeof cache->warning, "cache %s: %s; %s", path, problem, remedy);
-    cache->warn(cache->user, cache->warning);
+    snprintf(said, WARNING_SIZE, "%scache %s: %s; %s", said == cache->warning ? "" : "shared ",
+             path, problem, remedy);
+    cache->warn(cache->user, said);
 }
 
 static void warn_unusable(tuning_cache *cache, const char *path, const char *problem)
 {
-    warn_once(cache, path, problem, "working from memory");
+    store_warn(cache, cache->warning, path, problem, "working from memory");
 }
 
 int store_bind(sqlite3_stmt *prepared, const store_value *values, int count)
@@ -96,6 +97,20 @@ void store_close(sqlite3 *db)
     for (sqlite3_stmt *prepared; db && (prepared = sqlite3_next_stmt(db, NULL));)
         sqlite3_finalize(prepared);
     sqlite3_close(db);
+}
+
+int store_begin(sqlite3 *db)
+{
+    return sqlite3_exec(db, "BEGIN IMMEDIATE", NULL, NULL, NULL);
+}
+
+int store_end(sqlite3 *db, int code, bool wanted)
+{
+    if (!code && wanted)
+        code = sqlite3_exec(db, "COMMIT", NULL, NULL, NULL);
+    if (!sqlite3_get_autocommit(db))
+        sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL);
+    return code;
 }
 
 static bool take_number(sqlite3_stmt *row, void *out)
@@ -183,7 +198,7 @@ static bool set_aside(store *s, int code)
     snprintf(remedy, sizeof remedy, "it is kept as %s", aside);
     if (rename(s->path, aside) != 0)
         return false;
-    warn_once(s->owner, s->path, store_explain(code), remedy);
+    store_warn(s->owner, s->owner->warning, s->path, store_explain(code), remedy);
     return true;
 }
 

@@ -23,12 +23,16 @@ typedef struct {
 
 typedef struct foreign_db foreign_db;
 
+enum { WARNING_SIZE = 3 * PATH_MAX };
+
 struct tuning_cache {
     store choices, kernels;
     foreign_db *shared;
+    bool holding;
+    struct held_choice *held;
     cache_warn *warn;
     void *user;
-    char warning[3 * PATH_MAX], shared_warning[3 * PATH_MAX]; /* each is given once */
+    char warning[WARNING_SIZE], shared_warning[WARNING_SIZE]; /* each is given once */
     char scanned[PATH_MAX];                                   /* the last shared file */
 };
 
@@ -76,11 +80,18 @@ int store_query(sqlite3 *db, const store_statement *query, store_take *take, voi
                 bool *taken);
 /* Takes NULL. */
 void store_close(sqlite3 *db);
+int store_begin(sqlite3 *db);
+/* Commits if there has been no error and the changes are wanted, and else rolls back. */
+int store_end(sqlite3 *db, int code, bool wanted);
 int store_ask_number(sqlite3 *db, const char *sql, int64_t *number);
 void store_harden(sqlite3 *db);
 int store_identify(sqlite3 *db, const store_schema *schema, bool *empty);
 /* Makes the tables of a new database. Close it even on failure. */
 int store_open(const char *path, const store_schema *schema, sqlite3 **db);
+
+/* Unless `said`, which is one of the cache's two warnings, has been given already. */
+void store_warn(tuning_cache *cache, char said[WARNING_SIZE], const char *path, const char *problem,
+                const char *remedy);
 
 /* Memory is asked first. Returns whether a row was taken. */
 bool store_read(store *s, const store_statement *query, store_take *take, void *out);

@@ -148,8 +148,8 @@ bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool ov
 {
     stored_choice own;
     const choice_key key = problem_key(context, &problem->space);
-    const bool known =
-        cache_find_own_choice(context->cache, &key, &own) && is_usable(&problem->space, &own);
+    const bool stored = cache_find_own_choice(context->cache, &key, &own);
+    const bool known = stored && is_usable(&problem->space, &own);
     if (problem->searched && known && !overwrite && !is_better(&problem->record, &own)) {
         read_knobs(&problem->space, &own, &problem->knobs);
         problem->record = own;
@@ -164,7 +164,7 @@ bsk_status problem_settle(bsk_context *context, tuning_problem *problem, bool ov
         (overwrite && record->seconds > 0) ||
         (known && record->refused[0] && strcmp(record->refused, own.refused) != 0);
     if (record->origin == ORIGIN_HERE && (!known || replaces || is_better(record, &own)))
-        store_choice(context, problem, kernel, replaces || !known);
+        store_choice(context, problem, kernel, replaces || stored != known);
     status = shape_choose(context, problem->shape, problem->space.bucket, &problem->knobs, kernel);
     problem->settled = !status;
     return status;

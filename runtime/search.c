@@ -6,7 +6,7 @@
 #include "runtime/sharing/transfer.h"
 #include "tuner/tuner.h"
 
-enum { FINALISTS = TUNER_MAX_RUNNERS - 2, FEWEST_FINAL_ROUNDS = 3 };
+enum { FEWEST_FINAL_ROUNDS = 3 };
 /* A candidate that comes this close to the best so far gets a second, longer race. */
 enum { FIRST_ROUNDS = 2, SECOND_ROUNDS = 5 };
 static const double close_to_best = 1.08;
@@ -200,8 +200,8 @@ static int find_finalists(searcher *s, knob_set *finalists)
     }
     s->codes[s->code_count++] = code_of(s, &s->runners[0]);
     history_add(&s->history, (bsk_search_step){.ratio = 1});
-    tuner_point seeds[MAX_STARTS], best[FINALISTS];
-    const int count = tuner_search(&space, seeds, find_seeds(s, seeds), best, FINALISTS);
+    tuner_point seeds[MAX_STARTS], best[TUNER_FINALISTS];
+    const int count = tuner_search(&space, seeds, find_seeds(s, seeds), best, TUNER_FINALISTS);
     for (int i = 0; i < count; i++)
         finalists[i] = knobs_at(s, &best[i]);
     return count;
@@ -214,6 +214,20 @@ static int add_runner(searcher *s, int count, const knob_set *knobs)
             return count;
     s->runners[count] = *knobs;
     return count + 1;
+}
+
+/* The winner, then the others that did not fail, by their times. The default is left out of those,
+ * because every search starts from it. */
+static int rank_runners(const searcher *s, int runners, tuner_outcome outcome, knob_set *ranked)
+{
+    int count = 0;
+    for (int next = outcome.winner; !count || isfinite(outcome.ratio[next]);) {
+        ranked[count++] = s->runners[next];
+        outcome.ratio[0] = outcome.ratio[next] = HUGE_VAL;
+        for (int i = 1; i < runners; i++)
+            next = outcome.ratio[i] < outcome.ratio[next] ? i : next;
+    }
+    return count;
 }
 
 /* The finalists and the problem's present choice challenge the default, on the problem's shape. */
@@ -242,6 +256,9 @@ static bsk_status hold_finals(searcher *s, tuning_problem *problem, const knob_s
         .candidates = s->candidates,
     };
     history_print(&s->history, problem->record.history);
+    knob_set ranked[TUNER_MAX_RUNNERS];
+    print_runners_up(table_of(s), ranked, rank_runners(s, runners, outcome, ranked),
+                     problem->record.runners_up);
     problem->searched = true;
     return problem_settle(s->run->context, problem, s->run->params->force);
 }
@@ -259,7 +276,7 @@ bsk_status search_group(tuning_run *run, tuning_problem **problems, int count, d
         deadline - fmin(share_for_finals * (deadline - run_clock(run)), count * enough_for_a_final);
     if (!isfinite(sample_runner(&s, 0)))
         return BSK_OK; /* with no default to measure against, the caller's fallback decides */
-    knob_set finalists[FINALISTS];
+    knob_set finalists[TUNER_FINALISTS];
     /* A slow candidate may run into later groups' time, but must leave some for the finals. */
     s.cutoff = run->budget - (deadline - s.deadline) / 2;
     const int found = find_finalists(&s, finalists);

@@ -197,6 +197,7 @@ static bool has_every_choice(const shape_entry *shape)
 static bsk_status settle_the_rest(tuning_run *run, problem_list *list, double effort)
 {
     bsk_status status = BSK_OK;
+    cache_hold_choices(run->context->cache);
     for (tuning_problem *p = list->problems; p < list->problems + list->count && !status; p++) {
         if (p->settled || !run_goes_on(run, p))
             continue;
@@ -205,6 +206,7 @@ static bsk_status settle_the_rest(tuning_run *run, problem_list *list, double ef
         p->record.effort = fmax(p->record.effort, effort);
         status = problem_settle(run->context, p, false);
     }
+    cache_release_choices(run->context->cache);
     if (!status && run->cancelled)
         return FAIL(BSK_CANCELLED, "tuning was stopped");
     for (int i = 0; i < list->count && !status; i++)

@@ -20,7 +20,8 @@ static const stored_choice choice = {
     .uses = 16,
     .candidates = 30,
     .history = "0:0:1000",
-    .build = "build"};
+    .build = "build",
+    .runners_up = "tile=2;"};
 static const choice_key *const key = &choice.key;
 static const char code[] = "a\0binary";
 
@@ -204,6 +205,27 @@ static void only_more_effort_or_force_replaces(void **state)
     cache_close(cache);
 }
 
+static void held_choices_are_written_together_and_spare_a_newer_winner(void **state)
+{
+    const test_path folder = new_folder();
+    tuning_cache *cache = open_cache(&folder), *other = open_cache(&folder);
+    stored_choice stopgap = {choice.key}, found;
+    cache_hold_choices(cache);
+    for (int i = 0; i < 3; i++, stopgap.key.rows++)
+        cache_store_choice(cache, &stopgap, false);
+    assert_false(has_choice(other, key));
+    cache_store_choice(other, &choice, false);
+    cache_release_choices(cache);
+    assert_int_equal(run_sql(&folder, "tuning.db", "SELECT count(*) FROM choices"), 3);
+    assert_true(cache_find_own_choice(cache, key, &found) && found.seconds > 0);
+
+    run_sql(&folder, "tuning.db", "UPDATE choices SET knobs = NULL");
+    cache_store_choice(cache, &(stored_choice){choice.key}, false);
+    assert_true(has_choice(cache, key) && !warnings);
+    cache_close(cache);
+    cache_close(other);
+}
+
 static void a_bad_row_is_a_miss_for_that_row(void **state)
 {
     static const char *const damage[][2] = {
@@ -353,6 +375,7 @@ int main(void)
         cmocka_unit_test(the_nearest_is_timed_and_sound_and_close_in_shape_then_threads),
         cmocka_unit_test(similar_choices_come_from_any_device_or_revision),
         cmocka_unit_test(only_more_effort_or_force_replaces),
+        cmocka_unit_test(held_choices_are_written_together_and_spare_a_newer_winner),
         cmocka_unit_test(a_bad_row_is_a_miss_for_that_row),
         cmocka_unit_test(a_damaged_file_is_kept_aside),
         cmocka_unit_test(a_newer_schema_is_left_alone),

@@ -10,6 +10,7 @@ enum {
     TUNER_MAX_VALUES = 128,
     TUNER_MAX_TRIALS = 256,
     TUNER_MAX_RUNNERS = 8,
+    TUNER_FINALISTS = TUNER_MAX_RUNNERS - 2, /* beside a default and an earlier winner */
     TUNER_MAX_ROUNDS = 32,
 };
 

@@ -11,7 +11,7 @@
 static const char usage[] =
     "Usage: exhaust compile|measure|rank FORMAT ROWS COLS TOKENS SPACE.csv FIXED [KNOBS...]\n"
     "  compile  only puts every kernel in the cache, which needs no quiet machine\n"
-    "  measure  writes each choice's time to SPACE.csv, fastest first, for replay too\n"
+    "  measure  writes each choice's time to SPACE.csv: the default's, then the fastest\n"
     "  rank     races the best of that file against each KNOBS\n"
     "FIXED narrows the space to some knobs' values, such as 'activations=int8', or is ''.";
 
@@ -134,8 +134,15 @@ static void measure(void)
     }
 }
 
-static void write_entries(FILE *file)
+static void write_entries(FILE *file, const knob_set *usual)
 {
+    for (int i = 1; i < count; i++) {
+        const entry e = entries[i];
+        if (knobs_equal(&e.knobs, usual)) {
+            memmove(&entries[1], entries, (size_t)i * sizeof e);
+            entries[0] = e;
+        }
+    }
     for (int knob = 0; knob < table->count; knob++)
         fprintf(file, "%s,", table->rows[knob].name);
     fputs("ms\n", file);
@@ -224,18 +231,18 @@ int main(int argc, char **argv)
         errx(2, "'%s' is not a list of knobs", argv[7]);
     list_entries((knob_set){0}, 0);
     fprintf(stderr, "%d choices\n", count);
+    const knob_set usual = found->key.operation->default_knobs(&problem.space);
     if (strcmp(argv[1], "compile") == 0) {
         compile_all();
     } else if (strcmp(argv[1], "measure") == 0) {
         FILE *file = open_file(argv[6], "w");
         measure();
-        write_entries(file);
+        write_entries(file, &usual);
         fclose(file);
     } else if (strcmp(argv[1], "rank") == 0) {
         FILE *file = open_file(argv[6], "r");
         read_entries(file);
         fclose(file);
-        const knob_set usual = found->key.operation->default_knobs(&problem.space);
         rank(&usual, argv + FIRST_KNOBS, argc - FIRST_KNOBS);
     } else {
         errx(2, "no such step\n%s", usage);

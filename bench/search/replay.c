@@ -8,23 +8,27 @@
 #include <time.h>
 
 #include "bench/search/space.h"
+#include "runtime/sharing/transfer.h"
 
 static const char usage[] =
-    "Usage: replay SPACE.csv... [--evaluations N] [--seeds N] [--noise SHARE] [--start RATIO]\n"
+    "Usage: replay SPACE.csv... [--evaluations N] [--seeds N] [--noise SHARE] [--default]\n"
     "                           [--after NEIGHBOUR.csv]\n"
-    "A search's score is the best time that it finds over the best in the file. It starts at a\n"
-    "random row; with --start 2, at one within twice the best time, as a default would be. With\n"
-    "--noise 0.05, measurements err by 5%, and the score is the true time of the best of the\n"
-    "four finalists, which the product would race. With --after, it is also seeded with what the\n"
-    "same search finds in a space with the same knobs and values. `needs` is the median number\n"
-    "of measurements until one is within 3%.";
+    "A search's score is the best time that it finds over the best in the file. `needs` is the\n"
+    "median number of measurements until one is within 3%. It starts at a random row.\n"
+    "  --default  starts at the first row instead, which is not counted: the product times its\n"
+    "             default beside every candidate\n"
+    "  --noise    with 0.05, measurements err by 5%, and the score is the true time of the best\n"
+    "             finalist, which the product would find by a race\n"
+    "  --after    seeds it with the best finalists of the same search in a space with the same\n"
+    "             knobs and values";
 
-enum { FINALISTS = 4, MAX_SEEDS = 10000 };
+enum { MOST_SEEDS = 10000 };
 static const double close_enough = 1.03;
 
 typedef struct {
     int evaluations, seeds;
-    double noise, start;
+    double noise;
+    bool from_default;
     const measured_space *neighbour;
 } settings;
 
@@ -32,7 +36,7 @@ typedef struct {
     const measured_space *space;
     const settings *settings;
     unsigned short random[3];
-    int measured, needed;
+    int measured, needed; /* -1 until then */
 } replay;
 
 static bool is_valid(void *user, const tuner_point *point)
@@ -45,7 +49,7 @@ static double measure(void *user, const tuner_point *point)
     replay *r = user;
     const double cost = space_find(r->space, point)->cost;
     r->measured++;
-    if (!r->needed && cost <= close_enough * r->space->optimum)
+    if (r->needed < 0 && cost <= close_enough * r->space->optimum)
         r->needed = r->measured;
     const double radius = sqrt(-2 * log(1 - erand48(r->random)));
     const double normal = radius * cos(2 * M_PI * erand48(r->random));
@@ -63,8 +67,25 @@ static const space_row *random_row(replay *r)
     return &r->space->rows[(size_t)(erand48(r->random) * (double)r->space->count)];
 }
 
-/* The truly best of the finalists, or NULL. */
-static const space_row *search(replay *r, int seed, const space_row *transferred)
+static replay replay_of(const measured_space *space, const settings *s, int seed, int stream)
+{
+    const unsigned short number = (unsigned short)seed;
+    return (replay){space,
+                    s,
+                    {(unsigned short)stream, number, (unsigned short)(40503 * number)},
+                    -s->from_default,
+                    -1};
+}
+
+static int by_cost(const void *x, const void *y)
+{
+    const double first = ((const space_row *)x)->cost, second = ((const space_row *)y)->cost;
+    return (first > second) - (first < second);
+}
+
+/* `ranked` has the `count` finalists of a neighbour, and gets this search's, the truly best first.
+ * Returns their count. */
+static int search(replay *r, int seed, space_row ranked[TUNER_FINALISTS], int count)
 {
     const measured_space *space = r->space;
     tuner_space searched = {space->knobs,     .valid = is_valid, .measure = measure,
@@ -73,24 +94,28 @@ static const space_row *search(replay *r, int seed, const space_row *transferred
         searched.sizes[k] = space->sizes[k];
         searched.amounts[k] = space->whole[k] ? space->amounts[k] : NULL;
     }
-    const space_row *start = random_row(r);
-    while (start->cost > r->settings->start * space->optimum)
-        start = random_row(r);
-    const tuner_point seeds[] = {start->point, (transferred ? transferred : start)->point};
-    tuner_point finalists[FINALISTS];
-    const space_row *best = NULL;
-    for (int i = tuner_search(&searched, seeds, 2, finalists, FINALISTS); i-- > 0;) {
-        const space_row *row = space_find(space, &finalists[i]);
-        best = best && best->cost < row->cost ? best : row;
-    }
-    return best;
+    tuner_point seeds[1 + MAX_TRANSFERS], finalists[TUNER_FINALISTS];
+    int seed_count = 0;
+    if (r->settings->from_default)
+        seeds[seed_count++] = space->first;
+    for (int i = 0; i < count && i < MAX_TRANSFERS; i++)
+        seeds[seed_count++] = ranked[i].point;
+    if (!r->settings->from_default)
+        seeds[seed_count++] = random_row(r)->point;
+    if ((count = tuner_search(&searched, seeds, seed_count, finalists, TUNER_FINALISTS)) < 0)
+        errx(1, "out of memory");
+    for (int i = 0; i < count; i++)
+        ranked[i] = *space_find(space, &finalists[i]);
+    qsort(ranked, (size_t)count, sizeof *ranked, by_cost);
+    return count;
 }
 
 static double tuner_score(replay *r, int seed)
 {
-    replay earlier = {r->settings->neighbour, r->settings, {2, (unsigned short)seed}};
-    const space_row *best = search(r, seed, earlier.space ? search(&earlier, seed, NULL) : NULL);
-    return best ? best->cost / r->space->optimum : HUGE_VAL;
+    space_row ranked[TUNER_FINALISTS];
+    replay earlier = replay_of(r->settings->neighbour, r->settings, seed, 2);
+    const int transferred = earlier.space ? search(&earlier, seed, ranked, 0) : 0;
+    return search(r, seed, ranked, transferred) ? ranked[0].cost / r->space->optimum : HUGE_VAL;
 }
 
 static double random_score(replay *r)
@@ -103,7 +128,7 @@ static double random_score(replay *r)
 
 static void score_space(const char *path, const settings *s)
 {
-    static double scores[MAX_SEEDS], by_chance[MAX_SEEDS], needs[MAX_SEEDS];
+    static double scores[MOST_SEEDS], by_chance[MOST_SEEDS], needs[MOST_SEEDS];
     measured_space space;
     space_read(path, &space);
     if (s->neighbour && memcmp(s->neighbour->amounts, space.amounts, sizeof space.amounts) != 0)
@@ -112,11 +137,11 @@ static void score_space(const char *path, const settings *s)
     double logs = 0;
     const clock_t start = clock();
     for (int seed = 0; seed < s->seeds; seed++) {
-        replay r = {&space, s, {1, (unsigned short)seed, (unsigned short)(40503 * seed)}};
+        replay r = replay_of(&space, s, seed, 1);
         scores[seed] = tuner_score(&r, seed);
         by_chance[seed] = random_score(&r);
         close += scores[seed] <= close_enough;
-        needs[seed] = r.needed ? r.needed : HUGE_VAL;
+        needs[seed] = r.needed < 0 ? HUGE_VAL : r.needed;
         logs += log(scores[seed]);
         measured += r.measured;
     }
@@ -141,18 +166,18 @@ int main(int argc, char **argv)
     static const struct option options[] = {{"evaluations", required_argument, NULL, 'e'},
                                             {"seeds", required_argument, NULL, 's'},
                                             {"noise", required_argument, NULL, 'n'},
-                                            {"start", required_argument, NULL, 'r'},
+                                            {"default", no_argument, NULL, 'd'},
                                             {"after", required_argument, NULL, 'a'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     static measured_space neighbour;
-    settings s = {.evaluations = 100, .seeds = 50, .start = HUGE_VAL};
+    settings s = {.evaluations = 100, .seeds = 50};
     for (int found; (found = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (found) {
         case 'e': s.evaluations = (int)option_value("evaluations", 1, TUNER_MAX_TRIALS); break;
-        case 's': s.seeds = (int)option_value("seeds", 1, MAX_SEEDS); break;
+        case 's': s.seeds = (int)option_value("seeds", 1, MOST_SEEDS); break;
         case 'n': s.noise = option_value("noise", 0, 1); break;
-        case 'r': s.start = option_value("start", 1, HUGE_VAL); break;
+        case 'd': s.from_default = true; break;
         case 'a':
             free(neighbour.rows);
             space_read(optarg, &neighbour);

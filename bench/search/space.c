@@ -9,6 +9,7 @@
 #include <strings.h>
 
 enum { MAX_COLUMNS = TUNER_MAX_KNOBS + 1, LONGEST_VALUE = 63 };
+static const char byte_order_mark[] = "\xef\xbb\xbf";
 
 /* A knob's values in the order in which the file first has them. */
 typedef struct {
@@ -109,11 +110,15 @@ void space_read(const char *path, measured_space *space)
     static value_list values[TUNER_MAX_KNOBS];
     char *line = NULL, *fields[MAX_COLUMNS + 1];
     for (size_t room = 0, number = 1; getline(&line, &room, file) >= 0; number++) {
-        const int count = split(line, fields);
-        if (count == 1 && !*fields[0])
+        char *text = line + (strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0);
+        if (!text[strspn(text, " \t\r\n,")])
             continue;
+        const int count = split(text, fields);
         if (count < 2 || count > MAX_COLUMNS)
-            errx(2, "line %zu: a row needs 1 to %d knobs and a time", number, TUNER_MAX_KNOBS);
+            errx(2, "line %zu: a row needs 1 to %d knobs and a time, parted by commas", number,
+                 TUNER_MAX_KNOBS);
+        if (!space->knobs && !isnan(number_in(fields[count - 1])))
+            errx(2, "line %zu has a time, but the first must name the columns", number);
         if (!space->knobs)
             space->knobs = count - 1;
         else if (count == space->knobs + 1)
@@ -127,7 +132,11 @@ void space_read(const char *path, measured_space *space)
         errx(2, "%s has no row with a time", path);
     for (int k = 0; k < space->knobs; k++)
         order_values(space, k, &values[k]);
+    space->first = space->rows[0].point;
     qsort(space->rows, space->count, sizeof *space->rows, by_point);
+    for (size_t row = 1; row < space->count; row++)
+        if (by_point(&space->rows[row - 1], &space->rows[row]) == 0)
+            errx(2, "%s has two rows with the same knobs", path);
 }
 
 const space_row *space_find(const measured_space *space, const tuner_point *point)

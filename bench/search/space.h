@@ -17,6 +17,7 @@ typedef struct {
     int amounts[TUNER_MAX_KNOBS][TUNER_MAX_VALUES];
     space_row *rows; /* sorted by point */
     size_t count;
+    tuner_point first; /* in the file */
     double optimum;
 } measured_space;
 

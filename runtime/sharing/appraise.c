@@ -123,7 +123,8 @@ void appraise_successor(bsk_context *context, const stored_choice *stored, appra
         return;
     choice_key key = stored->key;
     key.revision = op->revision;
-    snprintf(key.layout, sizeof key.layout, "%s", op->layout);
+    if (!has_layout(&key, op))
+        snprintf(key.layout, sizeof key.layout, "%s", op->layout);
     stored_choice successor;
     if (a->choice.state != BSK_CHOICE_INVALID &&
         cache_find_choice(context->cache, &key, NULL, NULL, &successor) && successor.seconds > 0)

@@ -39,6 +39,43 @@ knob_set adapt_knobs(const problem_space *space, const char *text)
     return fitting;
 }
 
+static void append(char text[CHOICE_RUNNERS_UP], const char *word)
+{
+    const size_t used = strlen(text);
+    if (snprintf(text + used, CHOICE_RUNNERS_UP - used, "%s ", word) >=
+        (int)(CHOICE_RUNNERS_UP - used))
+        text[used] = '\0';
+}
+
+void print_runners_up(const knob_table *table, const knob_set *ranked, int count,
+                      char text[CHOICE_RUNNERS_UP])
+{
+    text[0] = '\0';
+    for (int place = 1; place < count && place < MAX_TRANSFERS; place++) {
+        for (int knob = 0; knob < table->count; knob++) {
+            const knob_set value = {{ranked[place].value[knob]}};
+            char setting[KNOBS_TEXT];
+            knobs_print(&(knob_table){&table->rows[knob], 1}, &value, setting);
+            if (value.value[0] != ranked[0].value[knob])
+                append(text, setting);
+        }
+        if (text[0])
+            text[strlen(text) - 1] = ';';
+    }
+}
+
+static int add_runners_up(const problem_space *space, const stored_choice *choice,
+                          knob_set seeds[MAX_TRANSFERS], int count)
+{
+    for (const char *rest = choice->runners_up, *end;
+         count < MAX_TRANSFERS && (end = strchr(rest, ';')); rest = end + 1) {
+        char text[sizeof choice->knobs + CHOICE_RUNNERS_UP];
+        snprintf(text, sizeof text, "%s %.*s", choice->knobs, (int)(end - rest), rest);
+        seeds[count++] = adapt_knobs(space, text);
+    }
+    return count;
+}
+
 int transfer_seeds(bsk_context *context, const tuning_problem *problem,
                    knob_set seeds[MAX_TRANSFERS])
 {
@@ -53,5 +90,5 @@ int transfer_seeds(bsk_context *context, const tuning_problem *problem,
                     similar[i].format, (long long)from->rows, (long long)from->cols, from->device,
                     (long long)from->threads, (long long)from->revision, similar[i].knobs);
     }
-    return count;
+    return count ? add_runners_up(&problem->space, similar, seeds, count) : 0;
 }

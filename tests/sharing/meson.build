@@ -13,6 +13,7 @@ test('threads', executable('test-threads', 'test_threads.c',
                            dependencies: [bespoke_dep, dependency('threads')]),
      depends: worker, timeout: 300)
 
-test('sharing-commands', python, args: ['-B', '-m', 'unittest', 'test_sharing'],
-     workdir: meson.current_source_dir(), depends: [bespoke, worker], timeout: 600,
-     env: {'BESPOKE_COMMAND': bespoke.full_path(), 'PYTHONPATH': meson.current_source_dir() / '../cli'})
+test('sharing-commands', python, args: ['-B', '-m', 'unittest', 'test_sharing', 'test_replay'],
+     workdir: meson.current_source_dir(), depends: [bespoke, worker, replay], timeout: 600,
+     env: {'BESPOKE_COMMAND': bespoke.full_path(), 'REPLAY_COMMAND': replay.full_path(),
+           'PYTHONPATH': meson.current_source_dir() / '../cli'})

@@ -55,6 +55,7 @@ static test_path random_tuning_db(void)
         choice.seconds = random_between(0, 2);
         choice.effort = random_between(0, 2);
         choice.provisional = !random_between(0, 5);
+        choice.runners_up[0] = (char)random_between('a', 'b');
         choice.uses = random_between(0, 1);
         choice.knobs[0] = (char)random_between('a', 'b');
         cache_store_choice(cache, &choice, true);

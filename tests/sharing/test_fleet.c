@@ -186,19 +186,23 @@ static void winners_from_elsewhere_become_valid_seeds(void **state)
         EXPECT_OK(find_shape(context, &(bsk_shape){"q8_0", 256, 256}, &entry));
         const tuning_problem problem = problem_look_up(context, entry, BUCKET_COUNT - 1, 1);
         const knob_table *table = entry->key.operation->knobs;
-        const knob_set winner = stray_from(&problem.space, problem.knobs);
-        char knobs[KNOBS_TEXT], sql[2 * KNOBS_TEXT];
-        knobs_print(table, &winner, knobs);
+        knob_set ranked[MAX_TRANSFERS], seeds[MAX_TRANSFERS];
+        for (int place = 0; place < MAX_TRANSFERS; place++)
+            ranked[place] = stray_from(&problem.space, place ? ranked[0] : problem.knobs);
+        char knobs[KNOBS_TEXT], runners_up[CHOICE_RUNNERS_UP], sql[3 * KNOBS_TEXT];
+        knobs_print(table, &ranked[0], knobs);
+        print_runners_up(table, ranked, MAX_TRANSFERS, runners_up);
         snprintf(sql, sizeof sql,
-                 "DELETE FROM choices WHERE bucket < %d; UPDATE choices SET %s, knobs = '%s%s'",
-                 token_buckets[BUCKET_COUNT - 1].first, elsewhere[i], i ? "" : "retired=4 ", knobs);
+                 "DELETE FROM choices WHERE bucket < %d; "
+                 "UPDATE choices SET %s, knobs = '%s%s', runners_up = '%s'",
+                 token_buckets[BUCKET_COUNT - 1].first, elsewhere[i], i ? "" : "retired=4 ", knobs,
+                 runners_up);
         EXPECT_OK(import_changed(context, sql, NULL));
-        knob_set seeds[MAX_TRANSFERS];
-        assert_int_equal(transfer_seeds(context, &problem, seeds), 1);
-        assert_true(knobs_equal(&seeds[0], &winner));
+        assert_int_equal(transfer_seeds(context, &problem, seeds), MAX_TRANSFERS);
+        assert_memory_equal(seeds, ranked, sizeof seeds);
 
         for (int round = 0; round < 100; round++) {
-            knob_set wild = winner;
+            knob_set wild = ranked[0];
             for (int knob = 0; knob < table->count; knob++)
                 if (!table->rows[knob].labels[0])
                     wild.value[knob] = random_between(-5, 1 << random_between(1, 20));

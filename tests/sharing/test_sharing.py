@@ -10,6 +10,7 @@ import os
 import random
 import socket
 import sqlite3
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -17,9 +18,17 @@ from typing import Any
 
 import gguf_writer
 from gguf_writer import Tensor
-from harness import SHARED_CACHE, CommandTest, Report
+from harness import COMMAND, SHARED_CACHE, CommandTest, Report
 
 SMALL = ("--format", "q8_0", "--shape", "64x256")
+SLURM_EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "slurm-tune.sh"
+SBATCH = """#!/bin/sh -e
+log=${5#--output=}
+shift 5
+for task in 1 2; do
+    SLURM_ARRAY_TASK_ID=$task SLURM_ARRAY_TASK_COUNT=2 "$@" >"${log%/*}/$task.log"
+done
+"""
 
 
 def keys(problems: list[Report]) -> list[tuple[Any, ...]]:
@@ -174,6 +183,23 @@ class Tune(SharingTest):
         self.assertIn("empty", self.text("tune", first, "--shard", "2/99")[0])
         for wrong in ("0/2", "3/2", "1", "1/2x", "1/0"):
             self.assert_refused("--shard takes I/N", "tune", "--shard", wrong, code=2)
+
+    def test_the_slurm_example_merges_its_shards(self) -> None:
+        """Its `sbatch` runs an array of two tasks here, which have one problem each left."""
+        sbatch = self.folder / "sbatch"
+        sbatch.write_text(SBATCH)
+        sbatch.chmod(0o755)
+        self.environment["PATH"] = f"{self.folder}:{os.environ['PATH']}"
+        self.environment["BESPOKE_COMMAND"] = str(COMMAND)
+        self.pretend_to_tune(self.model())
+        whole = keys(self.choices())
+        command: list[str | Path] = [SLURM_EXAMPLE, "2", self.export, self.model(), "--budget=0.01"]
+        self.report("cache", "export", self.export)
+        run_sql(self.export, "DELETE FROM choices WHERE bucket IN (1, 48)")
+        subprocess.run(command, env=self.environment, check=True, capture_output=True)
+        merged = self.choices(self.export)
+        self.assertEqual(keys(merged), whole)
+        self.assertEqual(sum(c["budget"] == 60 for c in merged), len(whole) - 2)
 
     def test_pending_problems_are_finished_at_their_own_thread_count(self) -> None:
         self.assertIn("No problem is pending", self.text("tune", "--pending")[0])
