@@ -57,6 +57,9 @@ typedef struct {
     bool wide;           /* products add up in 32 bits, and not first in 16 */
     bool integer_scales; /* multiply integer sums, which then span a block */
 
+    bool scaled_codes; /* unpacking multiplies each value by its integer scale, and adds the centre
+                        */
+    bool plain_sums;   /* so, or for lack of such scales, a block's sums are only added */
     matrix_kind matrix;
     bool unpacked, unrolled;
     /* Chunks that the tile sums at once. If 2, they are woven: the low 16 bits of each lane belong

@@ -202,7 +202,7 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
           {{0, UNPACK_IN_LOOP, 4, 4, 256, 512, 1, 48}},
           {{0, UNPACK_TO_SLICE, 4, 4, 256, 512, 1, 48}},
           {{0, UNPACK_TO_SLICE, 4, 5, 256, 0, 8, 264}}}},
-        {{{{0, UNPACK_UNROLLED, 2, 1, 2048, 1024, 1, 48}},
+        {{{{0, UNPACK_UNROLLED, 1, 1, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 4, 2048, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 1, 8, 2048, 1024, 1, 48}},
           {{0, UNPACK_TO_SLICE, 2, 3, 512, 0, 8, 264}}},

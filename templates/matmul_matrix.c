@@ -17,7 +17,7 @@ bool takes_tiles(const weight_slice *s, int tokens)
 /* Columns in one product of tiles. */
 static int tile_depth(const matmul_plan *p)
 {
-    return p->integer ? p->layout->group : CHUNK;
+    return p->integer ? p->codes.run * STEP : CHUNK;
 }
 
 tile_set start_tiles(ir_builder *b, const matmul_plan *p)

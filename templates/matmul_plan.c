@@ -55,20 +55,49 @@ static bool can_pair_offsets(const packed_layout *layout, primitive product)
            plan_codes(layout, product, 1, false).residue == 0;
 }
 
+/* Whether each value times its integer scale is still a byte that `product` takes. If so, `lowest`
+ * is the least of them. */
+static bool scaled_values_fit(const format_traits *t, primitive product, int *lowest)
+{
+    int64_t low, high;
+    if (t->integer_scale.count != 1 || t->shift.count || (t->table && product == PRIM_DOT4_I8))
+        return false;
+    format_range(t->format, t->integer_scale.parts[0], &low, &high);
+    low = min_i64(low, 0);
+    high = max_i64(high, 0);
+    const int64_t least = min_i64(min_i64(low * t->high, high * t->low), 0);
+    const int64_t most = max_i64(max_i64(high * t->high, low * t->low), 0);
+    *lowest = (int)least;
+    return product == PRIM_DOT4 ? most - least <= UINT8_MAX : least >= INT8_MIN && most <= INT8_MAX;
+}
+
 static void plan_integers(matmul_plan *p, const jit_target *target)
 {
     const primitive product = matmul_product(target);
     const packed_layout *layout = p->layout;
+    int lowest = 0;
     p->wide = product != PRIM_DOT2_U8;
+    const bool whole_sums = p->wide && p->block_scaled && matmul_sums_stay_integers(layout);
+    p->scaled_codes =
+        whole_sums && p->unpacked && scaled_values_fit(&layout->traits, product, &lowest);
+    p->plain_sums = p->scaled_codes || (whole_sums && !layout->traits.integer_scale.count);
     p->integer_scales =
-        p->block_scaled && (!p->wide || (target->integer_fma && matmul_sums_stay_integers(layout)));
-    p->paired_offsets = p->block_scaled && (!p->integer_scales || !p->unpacked) &&
-                        can_pair_offsets(layout, product);
+        p->plain_sums || (whole_sums && target->integer_fma) || (p->block_scaled && !p->wide);
+    p->paired_offsets =
+        p->block_scaled &&
+        (!p->integer_scales || !p->unpacked || target_spelling(target, PRIM_DOT2_ADD)) &&
+        can_pair_offsets(layout, product);
     /* Weaving costs a pass over the unpacked slice, and pays only if it doubles the run. */
     if (p->integer_scales && !p->wide && p->unpacked && p->chunks % 2 == 0 &&
         plan_codes(layout, product, 2, true).run > STEPS)
         p->weave = 2;
     p->codes = plan_codes(layout, product, p->weave, !p->paired_offsets);
+    if (p->plain_sums)
+        p->codes.run = STEPS;
+    if (p->scaled_codes) {
+        p->codes.centre = -lowest;
+        p->codes.residue = 0;
+    }
     if (product == PRIM_DOT4_I8 && p->unpacked) {
         p->codes.lowered = p->codes.centre;
         p->codes.centre = 0;

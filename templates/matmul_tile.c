@@ -222,20 +222,22 @@ static void add_scaled_sums(const tile *t, int group, const ir_val *sums, ir_val
         const ir_val scale =
             ir_as(t->b, IR_I32, load_header(t->slice, &t->at, SLOT_SCALE, group, r));
         for (int cell = r; cell < t->cells; cell += t->plan->panels)
-            ir_advance(t->b, block_sums[cell], ir_binary(t->b, IR_MUL, sums[cell], scale));
+            ir_advance(t->b, block_sums[cell],
+                       t->plan->plain_sums ? sums[cell]
+                                           : ir_binary(t->b, IR_MUL, sums[cell], scale));
     }
 }
 
 /* Beside the sums of a group and of the block, there are no registers for float totals. */
 static bool adds_offsets_last(const matmul_plan *p)
 {
-    return p->has_offset && p->wide && p->integer_scales && !p->unrolled;
+    return p->has_offset && p->wide && p->integer_scales && (!p->unrolled || p->plain_sums);
 }
 
 static void integer_chunk(tile *t, ir_val *block_sums)
 {
     const matmul_plan *p = t->plan;
-    for (int group = 0; group < p->groups; group++) {
+    for (int group = 0; group < (p->plain_sums ? 1 : p->groups); group++) {
         ir_val group_sums[MAX_CELLS] = {0};
         if (p->matrix == MATRIX_PAIRS || takes_tiles(t->slice, t->tokens))
             sum_matrix_group(t, group, group_sums);

@@ -154,6 +154,18 @@ static void store_paired(const weight_slice *s, const weight_cursor *at, ir_val 
         ir_store(s->b, unpacked_slot(s, at, 0, i), steps[i]);
 }
 
+/* Each byte ends up within its range, so one multiply of the lane serves all four. */
+static ir_val scale_step(const weight_slice *s, const weight_cursor *at, int step, ir_val forms)
+{
+    ir_builder *b = s->b;
+    const code_plan *codes = &s->plan->codes;
+    const ir_val scale = load_header(s, at, SLOT_SCALE, step * STEP / s->plan->layout->group, 0);
+    const ir_val values =
+        ir_immediate(b, IR_ADD, ir_as(b, IR_I32, forms), (int64_t)codes->bias * EACH_BYTE);
+    const ir_val scaled = ir_binary(b, IR_MUL, values, ir_as(b, IR_I32, scale));
+    return ir_immediate(b, IR_ADD, scaled, (int64_t)(codes->centre + codes->lowered) * EACH_BYTE);
+}
+
 static void unpack_chunk(const weight_slice *s, const weight_cursor *at)
 {
     ir_builder *b = s->b;
@@ -162,6 +174,8 @@ static void unpack_chunk(const weight_slice *s, const weight_cursor *at)
     ir_val steps[STEPS];
     for (int i = 0; i < STEPS; i++) {
         steps[i] = bare ? bare_weights(s, at, 0, i) : decode_step(s, at, 0, i);
+        if (p->scaled_codes)
+            steps[i] = scale_step(s, at, i, steps[i]);
         if (p->codes.lowered)
             steps[i] = ir_immediate(b, IR_SUB, ir_as(b, IR_U8, steps[i]), p->codes.lowered);
         if (p->matrix == MATRIX_PAIRS)

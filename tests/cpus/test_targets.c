@@ -184,6 +184,30 @@ static void float16s_multiply_without_widening_first(void **state)
     format_free(format);
 }
 
+static void small_scales_are_multiplied_into_the_codes(void **state)
+{
+    /* Scaled, q3_K's values run from -124 to 128: an unsigned byte holds that, but no signed one.
+     */
+    const struct {
+        const char *format;
+        const jit_target *target;
+        bool scaled;
+    } cases[] = {{"q2_K", &target_avx512_vnni, true},  {"q3_K", &target_avx512_vnni, true},
+                 {"q4_K", &target_avx512_vnni, false}, {"q2_K", &target_neon_i8mm, true},
+                 {"q3_K", &target_neon_i8mm, false},   {"q2_K", &target_avx2, false}};
+    for (int i = 0; i < COUNT(cases); i++) {
+        weight_format *format = builtin_format(cases[i].format);
+        const packed_layout layout = lay_out(format);
+        const matmul_problem problem = {&layout, cases[i].target, BUCKET_COUNT - 1};
+        const matmul_knobs knobs = matmul_default_knobs(&problem);
+        assert_int_equal(matmul_make_plan(&layout, problem.target, &knobs).scaled_codes,
+                         cases[i].scaled);
+        if (cases[i].scaled && is_allowed(problem.target))
+            check_kernel(&problem, &knobs);
+        format_free(format);
+    }
+}
+
 static void tile_registers_are_never_a_default(void **state)
 {
     for (int i = 0; bsk_format_name(i); i++) {
@@ -245,6 +269,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(x86_targets_that_this_cpu_lacks),
         cmocka_unit_test(matrix_instructions),
+        cmocka_unit_test(small_scales_are_multiplied_into_the_codes),
         cmocka_unit_test(float16s_multiply_without_widening_first),
         cmocka_unit_test(tile_registers_are_never_a_default),
         cmocka_unit_test(products_by_an_element_equal_those_by_a_vector),
