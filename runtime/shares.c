@@ -31,8 +31,9 @@ static bool take_from(work_shares *shares, int part, int64_t *first, int64_t *en
     const int64_t limit = part_start(shares, part + 1);
     for (int_fast64_t next = shares->part[part].next; next < limit;) {
         const int64_t even = ceil_div(limit - next, shares->divisor);
+        const int64_t size = max_i64(even, shares->fewest), left = limit - next;
         *first = next;
-        *end = next + min_i64(min_i64(max_i64(even, shares->fewest), shares->most), limit - next);
+        *end = next + min_i64(left - size < shares->fewest ? left : size, shares->most);
         if (atomic_compare_exchange_weak(&shares->part[part].next, &next, *end))
             return true;
     }

@@ -15,7 +15,7 @@ typedef struct {
     } part[MAX_NODES];
 } work_shares;
 
-/* A share has at least `fewest` items, but for the last of a part, and at most `most` unless that
+/* A share has at least `fewest` items, unless its part has fewer, and at most `most` unless that
  * is 0; if the two are equal, a node's items go out in order. With `spread`, the items are in the
  * order of memory that topology_spread has placed, and a thread takes those near it first. */
 void shares_start(work_shares *shares, int64_t items, int64_t fewest, int64_t most, int threads,
