@@ -28,6 +28,8 @@ void launch_pack(thread_pool *pool, const code_module *packer, const packed_matr
 /* On this thread, from rows that are `row_stride` bytes apart. */
 void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_t *file,
                 int64_t row_stride);
+/* One row, in whole packed blocks, so the last may add zeros. */
+void unpack_row(kernel_function *unpack, const packed_matrix *matrix, int64_t row, void *file);
 void launch_unpack(thread_pool *pool, const code_module *packer, const packed_matrix *matrix,
                    void *file);
 

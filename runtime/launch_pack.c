@@ -70,6 +70,16 @@ void pack_alone(kernel_function *pack, const packed_matrix *matrix, const uint8_
         move_panel(&w, panel);
 }
 
+void unpack_row(kernel_function *unpack, const packed_matrix *matrix, int64_t row, void *file)
+{
+    unpack((kernel_arg[PACK_ARGS]){
+        [PACK_FILE].pointer = file,
+        [PACK_PANEL].pointer = matrix->bytes + row / matrix->lanes * matrix_panel_bytes(matrix),
+        [PACK_BLOCKS].number = ceil_div(matrix->cols, matrix->layout->elements),
+        [PACK_FIRST_ROW].number = row % matrix->lanes,
+        [PACK_LEFT_OUT].number = matrix->lanes - 1});
+}
+
 static void move_matrix(thread_pool *pool, pack_work *w)
 {
     const packed_matrix *m = w->matrix;

@@ -96,14 +96,34 @@ static void pack_block(mover *m)
     }
 }
 
-static void unpack_block(mover *m)
+/* The next panel's rows follow in the file, and are too short for the hardware to prefetch. */
+static void find_rows(mover *m, ir_val file, ir_val row_bytes, ir_val block)
 {
-    for (int byte = 0; byte < m->layout->file_bytes; byte += 4) {
-        const int offset = file_word(m, byte);
-        const ir_val word = assemble_word(m, offset, 4);
-        for (int i = 0; i < m->lanes; i++)
-            ir_store(m->b, ir_at(m->rows[i], offset), ir_lane(m->b, word, i));
-    }
+    ir_builder *b = m->b;
+    for (int i = 1; i < m->lanes; i++)
+        m->rows[i] = ir_binary(b, IR_ADD, m->rows[i - 1], row_bytes);
+    const int64_t share = (int64_t)m->layout->file_bytes * m->lanes;
+    const ir_val next = ir_element(b, ir_element(b, file, row_bytes, ir_index(b, m->lanes)), block,
+                                   ir_index(b, share));
+    for (int offset = 0; offset < share; offset += 64)
+        ir_read(b, PRIM_PREFETCH, ir_at(next, offset));
+}
+
+/* All rows' words go to the stack, where a loop can pick the wanted lanes. */
+static void unpack_block(mover *m, ir_val row_bytes, ir_val first_row, ir_val rows)
+{
+    ir_builder *b = m->b;
+    const int64_t lanes = m->lanes;
+    const ir_val words = ir_stack(b, (m->layout->file_bytes + 3) * lanes);
+    for (int byte = 0; byte < m->layout->file_bytes; byte += 4)
+        ir_store(b, ir_at(words, byte * lanes), assemble_word(m, file_word(m, byte), 4));
+    const ir_val row = ir_repeat(b, rows);
+    const ir_val lane = ir_element(b, words, ir_binary(b, IR_ADD, first_row, row), ir_index(b, 4));
+    const ir_val to = ir_element(b, m->rows[0], row, row_bytes);
+    for (int byte = 0; byte < m->layout->file_bytes; byte += 4)
+        ir_store(b, ir_at(to, file_word(m, byte)),
+                 ir_load(b, ir_scalar(IR_U32), ir_at(lane, byte * lanes)));
+    ir_end(b);
 }
 
 static void build_function(mover *m)
@@ -111,22 +131,19 @@ static void build_function(mover *m)
     ir_builder *b = m->b;
     ir_function(b, m->packing ? "pack" : "unpack");
     const ir_val file = ir_arg(b, IR_PTR, PACK_FILE), row_bytes = ir_arg(b, IR_I64, PACK_ROW_BYTES);
-    const ir_val panel = ir_arg(b, IR_PTR, PACK_PANEL);
+    const ir_val panel = ir_arg(b, IR_PTR, PACK_PANEL),
+                 first_row = ir_arg(b, IR_I64, PACK_FIRST_ROW);
+    const ir_val left_out = ir_arg(b, IR_I64, PACK_LEFT_OUT);
     const ir_val block = ir_repeat(b, ir_arg(b, IR_I64, PACK_BLOCKS));
     m->panel = ir_element(b, panel, block, ir_index(b, (int64_t)m->layout->bytes * m->lanes));
     m->rows[0] = ir_element(b, file, block, ir_index(b, m->layout->file_bytes));
-    for (int i = 1; i < m->lanes; i++)
-        m->rows[i] = ir_binary(b, IR_ADD, m->rows[i - 1], row_bytes);
-    /* The next panel's rows follow in the file, and are too short for the hardware to prefetch. */
-    const int64_t share = (int64_t)m->layout->file_bytes * m->lanes;
-    const ir_val next = ir_element(b, ir_element(b, file, row_bytes, ir_index(b, m->lanes)), block,
-                                   ir_index(b, share));
-    for (int offset = 0; offset < share; offset += 64)
-        ir_read(b, PRIM_PREFETCH, ir_at(next, offset));
-    if (m->packing)
+    if (m->packing) {
+        find_rows(m, file, row_bytes, block);
         pack_block(m);
-    else
-        unpack_block(m);
+    } else {
+        unpack_block(m, row_bytes, first_row,
+                     ir_binary(b, IR_SUB, ir_index(b, m->lanes), left_out));
+    }
     ir_end(b);
     ir_end(b);
 }

@@ -4,9 +4,18 @@
 #include "jit/ir.h"
 #include "templates/layout.h"
 
-/* The arguments of both functions, "pack" and "unpack". They take a whole panel of rows. Unpacking
+/* The arguments of both functions, "pack" and "unpack". They take a whole panel of rows, but
+ * unpacking may leave some out: PACK_FILE then gets the rest, from PACK_FIRST_ROW on. Unpacking
  * gives zeros for bits of the file that no field reads. */
-enum { PACK_FILE, PACK_ROW_BYTES, PACK_PANEL, PACK_BLOCKS, PACK_ARGS };
+enum {
+    PACK_FILE,
+    PACK_ROW_BYTES,
+    PACK_PANEL,
+    PACK_BLOCKS,
+    PACK_FIRST_ROW,
+    PACK_LEFT_OUT,
+    PACK_ARGS
+};
 
 void pack_build(ir_builder *b, const packed_layout *layout);
 

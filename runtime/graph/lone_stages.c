@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "templates/pack.h"
-
 enum { SINE_COST = 64 /* in elements of a row program */ };
 
 static float float_at(const uint8_t *address)
@@ -139,16 +137,10 @@ int64_t ranking_scratch(const ranking *work)
     return (work->places.size[0] + 1) * (int64_t)sizeof(ranked);
 }
 
-static int64_t packed_blocks(const packed_matrix *m)
-{
-    return ceil_div(m->cols, m->layout->elements);
-}
-
 static void gather_packed(const void *work, int64_t first, int64_t end, runner *r)
 {
     const packed_gather *g = work;
     const packed_matrix *m = g->weights;
-    const int64_t row_bytes = packed_blocks(m) * m->layout->file_bytes;
     for (; first < end; first++) {
         const row_box box = row_box_of(g->convert->size, first);
         const int64_t row = index_at(row_of(&g->index, &box), g->index.bytes);
@@ -156,27 +148,19 @@ static void gather_packed(const void *work, int64_t first, int64_t end, runner *
             r->fault = 1;
             continue;
         }
-        const int64_t panel = row / m->lanes;
-        if (r->kept != panel + 1)
-            g->unpack((kernel_arg[PACK_ARGS]){[PACK_FILE].pointer = r->scratch,
-                                              [PACK_ROW_BYTES].number = row_bytes,
-                                              [PACK_PANEL].pointer =
-                                                  m->bytes + panel * matrix_panel_bytes(m),
-                                              [PACK_BLOCKS].number = packed_blocks(m)});
-        r->kept = panel + 1;
-        row_call_run(g->convert, &box, &(tile_set){r->scratch + row % m->lanes * row_bytes}, r);
+        unpack_row(g->unpack, m, row, r->scratch);
+        row_call_run(g->convert, &box, &(tile_set){r->scratch}, r);
     }
 }
 
 stage packed_gather_stage(const packed_gather *work)
 {
     const int64_t *size = work->convert->size;
-    return (stage){gather_packed, work, element_count(size) / size[0],
-                   rows_a_share(work->weights->lanes * size[0])};
+    return (stage){gather_packed, work, element_count(size) / size[0], rows_a_share(4 * size[0])};
 }
 
 int64_t packed_gather_scratch(const packed_gather *work)
 {
     const packed_matrix *m = work->weights;
-    return m->lanes * packed_blocks(m) * m->layout->file_bytes;
+    return ceil_div(m->cols, m->layout->elements) * m->layout->file_bytes;
 }

@@ -40,9 +40,13 @@ static bsk_status check_round_trip(thread_pool *pool, const check_fixture *f,
     /* Packing once more compares every bit that a field reads, and no padding. */
     launch_unpack(pool, packer, &matrix, memset(file, POISON, f->file_size));
     reference_pack(&matrix, file);
-    return memcmp(packed, f->matrix.bytes, size) == 0
-               ? BSK_OK
-               : FAIL(BSK_NO_KERNEL, "unpacking does not undo packing");
+    bool undone = memcmp(packed, f->matrix.bytes, size) == 0;
+    const size_t row_bytes = f->file_size / (size_t)matrix.rows;
+    for (int64_t row = 0; undone && row < matrix.rows; row++) {
+        unpack_row(module_function(packer, "unpack"), &f->matrix, row, packed);
+        undone = memcmp(packed, file + (size_t)row * row_bytes, row_bytes) == 0;
+    }
+    return undone ? BSK_OK : FAIL(BSK_NO_KERNEL, "unpacking does not undo packing");
 }
 
 bsk_status check_packer(thread_pool *pool, const check_data *data, const code_module *packer)
