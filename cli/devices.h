@@ -1,6 +1,5 @@
 /* Opening a device as the command line and the environment ask. */
-#ifndef CLI_DEVICES_H
-#define CLI_DEVICES_H
+#pragma once
 
 #include <bespoke.h>
 
@@ -14,5 +13,3 @@ exit_code device_open_with(const command_line *line, bsk_context_params params,
                            bsk_context **context);
 json_t *device_json(const bsk_device_info *info);
 void device_print(const json_t *device);
-
-#endif

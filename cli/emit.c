@@ -5,7 +5,7 @@
 #include "cases.h"
 #include "devices.h"
 
-enum { STAND_IN_SIZE = 4096, KNOBS_SIZE = 1024 };
+enum { KNOBS_SIZE = 1024 };
 
 static const option_entry target_option = {
     "target", "NAME", "such as sm_90a, gfx942, dg2 or avx2 (default: the device's)"};
@@ -63,8 +63,8 @@ static exit_code run(const command_line *line, json_t *report)
     const char *format = option_text(line, &weights_option);
     const bsk_emit_params params = {.target = option_text(line, &target_option),
                                     .shape = {format ? format : "q4_K",
-                                              only.rows ? only.rows : STAND_IN_SIZE,
-                                              only.cols ? only.cols : STAND_IN_SIZE},
+                                              only.rows ? only.rows : DEFAULT_SIZE,
+                                              only.cols ? only.cols : DEFAULT_SIZE},
                                     .tokens = only.tokens,
                                     .knobs = knobs};
     bsk_emission emission;

@@ -19,7 +19,9 @@ const char *gpu_prelude(gpu_dialect dialect)
     static const char *const preludes[GPU_DIALECTS] = {
         [GPU_CUDA] = NARROW_TYPES ONE_ADDRESS_SPACE
         "typedef long long i64;\ntypedef uint2 u32x2;\ntypedef uint4 u32x4;\n"
-        "#define KERNEL(threads, alone) extern \"C\" __global__ __launch_bounds__(threads, alone)\n"
+        "#ifndef ROOMY\n#define ROOMY 0\n#endif\n"
+        "#define KERNEL(threads, alone) extern \"C\" __global__ "
+        "__launch_bounds__(threads, alone | ROOMY)\n"
         "#define SHARED(bytes) extern __shared__ __align__(128) u8 shared[]\n"
         "#define DATA __device__ const __align__(16)\n"
         "#define AS_FLOAT(x) __uint_as_float(x)\n#define AS_BITS(x) __float_as_uint(x)\n"
@@ -319,7 +321,8 @@ static const gpu_target
     sm_80   = {"sm_80",   GPU_CUDA,   32, 1024, 255,  99 << 10, &ampere, &mma, &mma},
     sm_90a  = {"sm_90a",  GPU_CUDA,   32, 1024, 255, 227 << 10, &hopper, &mma, &mma, &wgmma},
     sm_120  = {"sm_120",  GPU_CUDA,   32, 1024, 255,  99 << 10, &overlapping, &mma, &mma},
-    gfx90a  = {"gfx90a",  GPU_HIP,    64, 1024, 256,  64 << 10, &cdna2, &mfma, &mfma_narrow},
+    gfx90a  = {"gfx90a",  GPU_HIP,    64, 1024, 256,  64 << 10, &cdna2, &mfma, &mfma_narrow,
+               .flushes = true},
     gfx942  = {"gfx942",  GPU_HIP,    64, 1024, 256,  64 << 10, &cdna3, &mfma, &mfma},
     gfx1030 = {"gfx1030", GPU_HIP,    32, 1024, 256,  64 << 10, &amd},
     gfx1100 = {"gfx1100", GPU_HIP,    32, 1024, 256,  64 << 10, &rdna3, &wmma3, &wmma3_i8},

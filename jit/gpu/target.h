@@ -89,6 +89,7 @@ typedef struct {
     const matrix_unit *unit;         /* or NULL */
     const matrix_unit *integer_unit; /* for GPU_MATRIX_I8, or NULL */
     const matrix_unit *warpgroup;    /* one wave's part of GPU_WARPGROUP_F16, or NULL */
+    bool flushes;                    /* its matrix unit takes the subnormals of float16 for zeros */
 } gpu_target;
 
 /* sm_80, sm_90a, sm_120, gfx90a, gfx942, gfx1030, gfx1100, gfx1201, dg2, opencl; then NULL. */

@@ -29,8 +29,7 @@ static bsk_status take_format(gpu_checker *checker, const format_entry *format)
     const int64_t block = format->format->elements, least[] = {SLAB - CHUNK - 1, 17 * SLAB + 1};
     bsk_status status = BSK_OK;
     for (int i = 0; i < GPU_CHECK_DEPTHS && !status; i++)
-        status = fixture_make(&checker->fixtures[i], &format->layout, 4,
-                              ceil_div(least[i], block) * block);
+        status = fixture_make(&checker->fixtures[i], &format->layout, 4, round_up(least[i], block));
     checker->format = status ? NULL : format;
     return status;
 }

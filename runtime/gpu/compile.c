@@ -126,7 +126,8 @@ static bsk_status run_compiler(const compiler_calls *calls, const char *source,
 }
 
 /* A table whose name ends in "a" uses instructions that only that name allows. Since 12.9, NVRTC
- * may answer from a cache, and then reports nothing. */
+ * may answer from a cache, and then reports nothing. Left to itself, it spills a few registers so
+ * that one more block fits a processor: such a kernel is compiled again, with leave to fit one. */
 static bsk_status with_nvrtc(const gpu_target *target, const char *chip, const char *source,
                              kernel_binary *binary, char **log, gpu_report *report)
 {
@@ -137,8 +138,17 @@ static bsk_status with_nvrtc(const gpu_target *target, const char *chip, const c
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s",
              target->name[strlen(target->name) - 1] == 'a' ? target->name : chip);
     const char *no_cache = 100 * major + minor >= 1209 ? "--no-cache" : NULL;
-    return run_compiler(&nvrtc, source, NAMES(architecture, "--ptxas-options=-v", no_cache), binary,
-                        log);
+    const char *options[] = {architecture, "--ptxas-options=-v", "-DROOMY=0", no_cache, NULL};
+    const bsk_status status = run_compiler(&nvrtc, source, options, binary, log);
+    if (status || !*log || largest_stack_frame(*log) <= 0 ||
+        largest_after(*log, "Used ") >= target->registers)
+        return status;
+    free(binary->bytes);
+    free(*log);
+    *binary = (kernel_binary){0};
+    *log = NULL;
+    options[2] = "-DROOMY=1";
+    return run_compiler(&nvrtc, source, options, binary, log);
 }
 
 static bsk_status with_hiprtc(const gpu_target *target, const char *chip, const char *source,

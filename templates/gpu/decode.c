@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "templates/pack.h"
-
 enum { EACH_BYTE = 0x01010101 };
 
 static ir_val masked(ir_builder *b, ir_val x, uint32_t mask)
@@ -188,6 +186,7 @@ void chunk_start(chunk_decoder *d, ir_builder *b, const gpu_layout *layout,
 
 void chunk_amplify(chunk_decoder *d, ir_val gain)
 {
+    d->amplified = true;
     for (int group = 0; group < CHUNK / d->layout->group; group++) {
         d->scale[group] = ir_binary(d->b, IR_MUL, d->scale[group], gain);
         if (d->offset[group].id)
@@ -396,9 +395,9 @@ ir_val chunk_pair(chunk_decoder *d, int pair)
 {
     ir_builder *b = d->b;
     const format_traits *traits = &d->layout->traits;
-    if (traits->bare)
+    if (traits->bare && !d->amplified)
         return d->own[pair];
-    if (!traits->integral) {
+    if (!traits->bare && !traits->integral) {
         const ir_val low = chunk_weight(d, 2 * pair), high = chunk_weight(d, 2 * pair + 1);
         return gpu_apply2(b, GPU_PACK_F16, low, high);
     }
@@ -407,6 +406,8 @@ ir_val chunk_pair(chunk_decoder *d, int pair)
         d->scales[group] = twice(b, d->scale[group]);
         d->offsets[group] = d->offset[group].id ? twice(b, d->offset[group]) : gpu_word(b, 0);
     }
+    if (traits->bare)
+        return gpu_apply3(b, GPU_FMA_F16X2, d->own[pair], d->scales[group], d->offsets[group]);
     int bias = 1 << 10;
     const ir_val bits = as_fraction(d, pair / 2, 0x64, pair % 2 ? 0x4342 : 0x4140, &bias);
     const ir_val values = gpu_apply2(b, GPU_SUB_F16X2, bits, twice(b, gpu_float(b, (float)bias)));

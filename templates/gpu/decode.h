@@ -55,6 +55,7 @@ typedef struct {
     ir_builder *b;
     const gpu_layout *layout;
     ir_val chunk;
+    bool amplified;
     ir_val own[MAX_WORDS], shared[MAX_WORDS];
     ir_val step[STEPS];
     ir_val scale[MAX_GROUPS], offset[MAX_GROUPS];   /* floats; the offset may be no value */

@@ -209,6 +209,13 @@ static int relatives(const knob_set *knobs, const knob_set *others, int count)
     return found;
 }
 
+/* A compiler that needs GPU_KEEP_ORDER loads so far ahead that it wants more. */
+static bool has_spare_registers(const gpu_plan *p)
+{
+    const int fifths = *gpu_spelling(p->target, GPU_KEEP_ORDER) ? 3 : 4;
+    return p->lends_registers || 5 * least_registers(p) <= fifths * register_limit(p);
+}
+
 /* Up to `most` of the problem's candidates, with registers to spare. Returns their count. */
 static int find_candidates(const gpu_problem *problem, bool async, knob_set *found, int most)
 {
@@ -220,7 +227,7 @@ static int find_candidates(const gpu_problem *problem, bool async, knob_set *fou
             relatives(&knobs, found, count) == 2 || !gpu_knobs_fit(problem, &knobs))
             continue;
         const gpu_plan p = gpu_make_plan(problem->layout, problem->target, &knobs);
-        if (p.lends_registers || 5 * least_registers(&p) <= 4 * register_limit(&p))
+        if (has_spare_registers(&p))
             found[count++] = knobs;
     }
     return count;

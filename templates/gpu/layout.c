@@ -55,7 +55,8 @@ const char *gpu_layout_derive(const weight_format *format, gpu_layout *layout)
     layout->shared_bytes = (shared + 7) / 8;
     layout->slab_bytes = PANEL_ROWS * (SLAB_CHUNKS * layout->own_bytes + layout->shared_bytes);
     const bool pads = layout->slab_bytes % LINE == 0 && layout->slab_bytes >= 16 * LINE;
-    layout->tail_bytes = traits->bare ? 0 : pads ? LINE : PANEL_ROWS;
+    if (!traits->bare || traits->code->kind == FIELD_F16)
+        layout->tail_bytes = pads ? LINE : PANEL_ROWS;
     layout->group = even_run(traits->group, CHUNK);
     layout->period = format->elements / even_run(format->elements, SLAB) * SLAB;
     if (mixes_digits_and_bits(format, traits->code))

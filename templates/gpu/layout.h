@@ -15,8 +15,8 @@
  * first four bytes, and 2p + k + 16 for the next two. The last two elements have two bits each.
  *
  * After a panel's slabs, each of its rows has a byte: the exponent, biased as a float's, of the
- * power of two by which its weights are divided on their way to float16. A format of bare floats
- * has none. */
+ * power of two by which its weights are divided on their way to float16. Of bare floats, only
+ * float16 has them. */
 #pragma once
 
 #include "templates/layout.h"

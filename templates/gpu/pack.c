@@ -264,7 +264,7 @@ void gpu_pack_build(ir_builder *b, const gpu_layout *layout)
     build_function(b, r, true);
     build_function(b, r, false);
     free(r);
-    if (!layout->traits.bare)
+    if (layout->tail_bytes)
         build_measure(b, layout);
 }
 
@@ -272,7 +272,7 @@ gpu_launch gpu_pack_launch(const gpu_layout *layout, bool packing, int64_t rows,
 {
     const int64_t row_bytes = format_row_bytes(layout->traits.format, cols);
     const int64_t bytes = packing ? ceil_div(cols, SLAB) * row_slab_bytes(layout) : row_bytes;
-    const int64_t all_rows = packing ? ceil_div(rows, PANEL_ROWS) * PANEL_ROWS : rows;
+    const int64_t all_rows = packing ? round_up(rows, PANEL_ROWS) : rows;
     return (gpu_launch){
         .function = packing ? "pack" : "unpack",
         .blocks = {(int)ceil_div(bytes, THREADS), (int)all_rows, 1},

@@ -12,6 +12,6 @@ enum { GPU_PACK_MAX_ROWS = 1 << 15 };
 
 void gpu_pack_build(ir_builder *b, const gpu_layout *layout);
 gpu_launch gpu_pack_launch(const gpu_layout *layout, bool packing, int64_t rows, int64_t cols);
-/* The kernel "measure" writes the rows' exponents, once all panels of a matrix are packed. A format
- * of bare floats has no such kernel. */
+/* The kernel "measure" writes the rows' exponents, once all panels of a matrix are packed. A layout
+ * without them has no such kernel. */
 gpu_launch gpu_measure_launch(int64_t rows, int64_t cols);

@@ -110,7 +110,7 @@ int stage_bytes(const gpu_plan *p)
 {
     enum { ALL_BANKS = 128 };
     const int bytes = p->rows / PANEL_ROWS * p->layout->slab_bytes + p->tokens * p->token_bytes;
-    return (int)ceil_div(bytes, ALL_BANKS) * ALL_BANKS;
+    return (int)round_up(bytes, ALL_BANKS);
 }
 
 int prepare_threads(const gpu_plan *p)
@@ -154,8 +154,8 @@ gpu_plan gpu_make_plan(const gpu_layout *layout, const gpu_target *target, const
                   .stages = knobs->value[GPU_KNOB_STAGES]};
     const bool half = p.activations == GPU_HALF;
     p.bfloat = half && layout->traits.bare && layout->traits.code->kind == FIELD_BF16;
-    p.amplifies = half && !layout->traits.bare;
-    p.tolerance = p.amplifies ? 2e-3 : 2e-5;
+    p.amplifies = half && layout->tail_bytes && (!layout->traits.bare || target->flushes);
+    p.tolerance = half && !layout->traits.bare ? 2e-3 : 2e-5;
     share_tile(&p);
     size_record(&p);
     switch (knob_of(&p, GPU_KNOB_SKELETON)) {
@@ -181,7 +181,7 @@ bool gpu_same_records(const gpu_plan *x, const gpu_plan *y)
 
 static int64_t aligned(int64_t bytes)
 {
-    return ceil_div(bytes, 256) * 256;
+    return round_up(bytes, 256);
 }
 
 static int64_t wanted_blocks(const gpu_plan *p, const gpu_call_sizes *s)

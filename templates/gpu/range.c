@@ -1,7 +1,7 @@
 /* Keeping weights and activations inside the range of float16. */
 #include "templates/gpu/decode.h"
 
-enum { TOP_EXPONENT = 14, FRACTION_BITS = 23 };
+enum { TOP_EXPONENT = 14, FRACTION_BITS = 23, ONE_HALF = 126 << FRACTION_BITS };
 
 ir_val larger(ir_builder *b, ir_val x, ir_val y)
 {
@@ -21,7 +21,8 @@ static ir_val magnitude(ir_builder *b, ir_val x)
     return ir_as(b, IR_F32, largest_bits(b, &x, 1));
 }
 
-/* Integral values meet their scale in float16, so that must fit even where they are all 0. */
+/* Integral values meet their scale in float16, so that must fit even where they are all 0. So
+ * must the gain of bare weights. */
 ir_val chunk_bound(chunk_decoder *d)
 {
     ir_builder *b = d->b;
@@ -35,7 +36,8 @@ ir_val chunk_bound(chunk_decoder *d)
         if (traits->integral && d->offset[i].id)
             bounds[i] = ir_binary(b, IR_ADD, bounds[i], magnitude(b, d->offset[i]));
     }
-    return largest_bits(b, bounds, count);
+    return larger(b, traits->bare ? gpu_word(b, ONE_HALF) : (ir_val){0},
+                  largest_bits(b, bounds, count));
 }
 
 ir_val half_exponent(ir_builder *b, ir_val top)

@@ -24,7 +24,8 @@ endforeach
 
 # Under the driver's own name, so that the race finds it too.
 mock_gpu = shared_library(
-  'cuda', 'mock_gpu.c', '../gpu/shim.c', '../gpu/shim_matrix.c', '../../jit/gpu/target.c',
+  'cuda', 'mock_gpu.c', 'mock_compiler.c', '../gpu/shim.c', '../gpu/shim_matrix.c',
+  '../../jit/gpu/target.c',
   soversion: '1', include_directories: root, dependencies: math,
   c_args: ['-DSHIM_KERNEL="@0@"'.format(meson.current_source_dir() / '../gpu/shim_kernel.h'),
            '-fno-optimize-sibling-calls'],

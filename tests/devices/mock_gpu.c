@@ -12,8 +12,6 @@
 enum { INVALID = 1, NO_MEMORY = 2, BUSY = 46, NOT_FOUND = 500, FAULT = 700 };
 enum { MOST = 4096, MEMORY = 1 << 30, FREE_SHARED = 48 << 10, HIP_DEVICES = 2 };
 
-typedef const char *const *compiler_texts;
-
 /* Its binary is the chip's name and the source, a line apart. */
 typedef struct {
     char *binary;
@@ -460,67 +458,6 @@ static int hip_launch(void *function, unsigned x, unsigned y, unsigned z, unsign
     return launch(f, (unsigned[]){x, y, z}, threads, (int)bytes, parameters);
 }
 
-/* Both compilers. A program is its binary. */
-
-static int compiler_version(int *major, int *minor)
-{
-    *major = 13;
-    *minor = 0;
-    return 0;
-}
-
-static int compiler_create(void **program, const char *source, const char *name, int count,
-                           compiler_texts headers, compiler_texts names)
-{
-    char *text;
-    const bool made = asprintf(&text, "%32s\n%s", "", source) >= 0;
-    *program = made ? text : NULL;
-    return !made;
-}
-
-static int compiler_destroy(void **program)
-{
-    free(*program);
-    return 0;
-}
-
-static int compiler_compile(void *program, int count, compiler_texts options)
-{
-    const char *chip = strchr(options[0], '=') + 1;
-    memcpy(program, chip, strnlen(chip, 31));
-    return !gpu_target_find(chip);
-}
-
-static const char *log_text(void)
-{
-    return getenv("MOCK_GPU_SPILLS") ? "  24 bytes stack frame\nUsed 255 registers"
-                                     : "  0 bytes stack frame\nUsed 32 registers";
-}
-
-static int compiler_log_size(void *program, size_t *size)
-{
-    *size = strlen(log_text()) + 1;
-    return 0;
-}
-
-static int compiler_log(void *program, char *text)
-{
-    memcpy(text, log_text(), strlen(log_text()) + 1);
-    return 0;
-}
-
-static int compiler_code_size(void *program, size_t *size)
-{
-    *size = strlen(program) + 1;
-    return 0;
-}
-
-static int compiler_code(void *program, char *code)
-{
-    memcpy(code, program, strlen(program) + 1);
-    return 0;
-}
-
 /* cuBLAS, for the race: it only sees that its float16 operands are there. */
 
 static int blas_create(void **handle)
@@ -544,15 +481,11 @@ static int blas_multiply(void *handle, int turn_a, int turn_b, int m, int n, int
 #define shared_destroy_stream drop_object
 #define shared_destroy_event drop_object
 #define shared_destroy_replay shared_destroy_graph
-#define compiler_explain hip_explain
 
 // NOLINTBEGIN(*-macro-parentheses)
-#define EXPORT(function, symbol)                                                                   \
-    extern __typeof__(function) symbol __attribute__((alias(QUOTED(function))));
 #define SHARED_CALL(name, symbol, result, parameters) EXPORT(shared_##name, symbol)
 #define CUDA_CALL(name, symbol, result, parameters) EXPORT(cuda_##name, symbol)
 #define HIP_CALL(name, symbol, result, parameters) EXPORT(hip_##name, symbol)
-#define COMPILER_CALL(name, symbol, result, parameters) EXPORT(compiler_##name, symbol)
 // NOLINTEND(*-macro-parentheses)
 
 // clang-format off
@@ -560,8 +493,6 @@ DRIVER_CALLS(SHARED_CALL, CUDA)
 DRIVER_CALLS(SHARED_CALL, HIP)
 CUDA_CALLS(CUDA_CALL)
 HIP_CALLS(HIP_CALL)
-COMPILER_CALLS(COMPILER_CALL, CUDA)
-COMPILER_CALLS(COMPILER_CALL, HIP)
 EXPORT(blas_create, cublasCreate_v2)
 EXPORT(drop_object, cublasDestroy_v2)
 EXPORT(cuda_upload, cublasSetStream_v2)

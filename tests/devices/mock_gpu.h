@@ -19,3 +19,9 @@ typedef struct {
     int launches, overlapping_launches;
     int broken_rules;
 } mock_state;
+
+/* Gives one of the mock's functions a vendor's name. */
+// NOLINTBEGIN(*-macro-parentheses)
+#define EXPORT(function, symbol)                                                                   \
+    extern __typeof__(function) symbol __attribute__((alias(QUOTED(function))));
+// NOLINTEND(*-macro-parentheses)

@@ -67,6 +67,24 @@ static void long_matrices_and_batches_go_in_parts(void **state)
     bsk_context_destroy(context);
 }
 
+/* The largest scale that the format has, and the least. */
+static void weights_may_be_huge_or_tiny(void **state)
+{
+    bsk_context *context = open_device((bsk_context_params){0});
+    const test_matrix m = matrix_make(format, 3, shape.cols);
+    static const double scales[] = {65504, 0x1p-24};
+    for (int i = 0; i < COUNT(scales); i++) {
+        for (uint8_t *block = m.bytes; block < m.bytes + m.size; block += format->bytes)
+            format_set(format, format->fields, 0, field_encode(format->fields, scales[i]), block);
+        matrix_decode(&m);
+        bsk_weights *weights = create_weights(context, &m);
+        expect_right_there(context, weights, &m, 9, 0);
+        bsk_weights_destroy(weights);
+    }
+    matrix_free(&m);
+    bsk_context_destroy(context);
+}
+
 /* Gives the kernels that it compiled. */
 static int64_t multiply_afresh(const test_product *p)
 {
@@ -306,6 +324,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_device_describes_itself),
         cmocka_unit_test(weights_multiply_and_come_back),
         cmocka_unit_test(long_matrices_and_batches_go_in_parts),
+        cmocka_unit_test(weights_may_be_huge_or_tiny),
         cmocka_unit_test(a_warm_start_needs_no_worker_and_gives_the_same_bits),
         cmocka_unit_test(the_app_may_bring_its_stream_and_memory),
         cmocka_unit_test(running_out_of_memory_is_named_and_survived),

@@ -15,6 +15,6 @@ endforeach
 test('gpu-shim', gpu_tests['shim'], env: support_env, depends: worker, timeout: 900)
 # The vendors' compilers leak, and are slow if each allocation is traced. Intel's cannot be
 # loaded beside a sanitizer at all.
-test('gpu-compile', gpu_tests['compile'], timeout: 900,
+test('gpu-compile', gpu_tests['compile'], timeout: 7200,
      args: get_option('b_sanitize') == 'none' ? [] : ['dg2'],
      env: {'ASAN_OPTIONS': 'detect_leaks=0:malloc_context_size=0'})

@@ -18,7 +18,7 @@ static shim_module *load(char *source, const gpu_target *target)
 static guarded_buffer poisoned(int64_t size)
 {
     guarded_buffer buffer;
-    EXPECT_OK(guarded_allocate(&buffer, (size_t)(ceil_div(size, 16) * 16)));
+    EXPECT_OK(guarded_allocate(&buffer, (size_t)(round_up(size, 16))));
     memset(buffer.bytes, POISON, (size_t)size);
     return buffer;
 }
@@ -35,7 +35,7 @@ static void move_rows(const gpu_layout *layout, bool packing, const test_matrix 
     const gpu_launch launch = gpu_pack_launch(layout, packing, m->rows, m->cols);
     const char *fault = shim_run(*packer, &launch, (void *[GPU_BUFFERS]){file, panels}, packing);
     const gpu_launch measure = gpu_measure_launch(m->rows, m->cols);
-    if (!fault && packing && !layout->traits.bare)
+    if (!fault && packing && layout->tail_bytes)
         fault = shim_run(*packer, &measure, (void *[GPU_BUFFERS]){file, panels}, false);
     EXPECT(!fault, "%s: %s", m->format->name, fault);
 }
@@ -52,7 +52,7 @@ static guarded_buffer pack(const gpu_layout *layout, const test_matrix *m)
 /* About that many, in whole blocks of the format. */
 static int64_t whole_blocks(const gpu_layout *layout, int64_t cols)
 {
-    return ceil_div(cols, layout->traits.format->elements) * layout->traits.format->elements;
+    return round_up(cols, layout->traits.format->elements);
 }
 
 /* Of the bytes that stand for the same ternary digits, unpacking gives the one that quantizers
@@ -393,10 +393,11 @@ static void spread_rows(const test_matrix *m)
     matrix_decode(m);
 }
 
+/* On the target that has the least range. */
 static void expect_any_size(const gpu_layout *layout)
 {
     gpu_case c;
-    if (!random_case(layout, gpu_target_find(random_between(0, 1) ? "sm_80" : "gfx90a"),
+    if (!random_case(layout, gpu_target_find("gfx90a"),
                      "skeleton=stream activations=half rows=16 tokens=16 waves=2", &c))
         return;
     const test_matrix m = matrix_make(layout->traits.format, 35, whole_blocks(layout, 500));
@@ -414,7 +415,7 @@ static void expect_any_size(const gpu_layout *layout)
 
 static void huge_and_tiny_rows_share_a_matrix(void **state)
 {
-    static const char *const names[] = {"q4_K", "q8_0", "mxfp4", "nf4"};
+    static const char *const names[] = {"q4_K", "q8_0", "mxfp4", "nf4", "f16"};
     for (int i = 0; i < (full_run() ? layout_count() : COUNT(names)); i++)
         expect_any_size(full_run() ? case_layout(i) : layout_named(names[i]));
 }
