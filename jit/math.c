@@ -18,6 +18,15 @@ ir_val ir_lanes(ir_builder *b, const int32_t *values)
     return ir_from_lanes(b, lanes, count);
 }
 
+ir_val ir_mirror(ir_builder *b, ir_val x, int distance)
+{
+    const int count = ir_type_of(b, x).lanes;
+    ir_val lanes[IR_MAX_LANES] = {0};
+    for (int i = 0; i < count; i++)
+        lanes[i] = ir_lane(b, x, i ^ distance);
+    return ir_from_lanes(b, lanes, count);
+}
+
 ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no)
 {
     const ir_val mask = ir_immediate(b, IR_SHR, ir_as(b, IR_I32, test), 31);

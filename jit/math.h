@@ -7,6 +7,8 @@
 ir_val ir_broadcast(ir_builder *b, ir_val scalar);
 /* A constant int32 vector. */
 ir_val ir_lanes(ir_builder *b, const int32_t *values);
+/* Lane i takes lane i ^ distance. */
+ir_val ir_mirror(ir_builder *b, ir_val x, int distance);
 /* For each 32-bit lane, `yes` if the sign bit of `test` is set, else `no`. It has their type. */
 ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no);
 /* e^x to about 2e-7 of it. It is 0 below -87.7, -infinity included, and infinite above 88.4.

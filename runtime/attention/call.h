@@ -20,6 +20,9 @@ typedef struct {
     bool causal;             /* the tokens are the last of the context, and see no later one */
     int64_t window;          /* if causal and not 0: the positions that a token sees */
     float scale, soft_cap;   /* a cap of 0 is none */
+    /* NULL, or for each position the int32 row of the cache. One out of range must be hidden. */
+    attention_tensor list;
+    int64_t cache_rows;
 } attention_call;
 
 static inline const uint8_t *attention_row(const attention_tensor *tensor, int64_t sequence,

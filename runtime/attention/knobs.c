@@ -9,12 +9,12 @@ static const token_bucket buckets[] = {{1, 1, 1}, {2, 4, 0.1}, {8, 16, 0.1}, {48
 
 static const knob_row knob_rows[ATTENTION_KNOBS] = {
     [ATTENTION_LANES] = {"lanes", {"elements", "queries"}, {{0, 1, END}}},
-    [ATTENTION_PRODUCTS] = {"products", {"float32", "int16"}, {{0, 1, END}}},
+    [ATTENTION_PRODUCTS] = {"products", {"float32", "int16", "float16"}, {{0, 1, 2, END}}},
     [ATTENTION_STRIPS] = {"strips", {0}, {{1, 2, 3, 4, 5, 6, 7, 8, END}}},
     [ATTENTION_TILE] = {"tile", {0}, {{32, 64, 128, END}}},
     [ATTENTION_QUERIES] = {"queries",
                            {0},
-                           {{4, 16, 128, END}, {32, 256, END}, {0}, {128, 256, 512, END}}},
+                           {{4, 8, 16, 128, END}, {32, 256, END}, {0}, {128, 256, 512, END}}},
     [ATTENTION_PARTS] = {"parts", {0}, {{1, 2, 4, 8, 16, 32, END}, {0}, {0}, {1, END}}},
     [ATTENTION_SPAN] = {"span", {0}, {{256, 512, 1024, END}, {0}, {0}, {512, END}}},
     [ATTENTION_PREFETCH] = {"prefetch", {"off", "on"}, {{0, 1, END}}},
@@ -34,7 +34,18 @@ static bool may_round(const problem_space *space)
 
 static bool suits(const problem_space *space, int knob, int value)
 {
-    return knob != ATTENTION_PRODUCTS || value == PRODUCTS_FLOAT32 || may_round(space);
+    if (knob != ATTENTION_PRODUCTS || value == PRODUCTS_FLOAT32)
+        return true;
+    return may_round(space) &&
+           (value == PRODUCTS_INT16 || target_spelling(space->target, PRIM_FMA_F16_LOW));
+}
+
+static attention_plan plan_of(const problem_space *space, const knob_set *knobs)
+{
+    const problem_shape *shape = space->shape;
+    return attention_make_plan(shape->formats[0]->format, (int)shape->sizes.cols,
+                               shape->formats[1]->format, (int)shape->sizes.value_cols,
+                               space->target, knobs);
 }
 
 static int lanes_of(const problem_space *space)
@@ -49,9 +60,9 @@ static int64_t typical_queries(const problem_space *space)
 
 static bool fit(const problem_space *space, const knob_set *knobs)
 {
-    if (knobs->value[ATTENTION_LANES] == LANES_ELEMENTS)
-        return knobs->value[ATTENTION_PRODUCTS] == PRODUCTS_FLOAT32;
-    return knobs->value[ATTENTION_STRIPS] <= MAX_BLOCK_QUERIES / 16;
+    const attention_plan plan = plan_of(space, knobs);
+    return plan.rounds == (knobs->value[ATTENTION_PRODUCTS] != PRODUCTS_FLOAT32) &&
+           (!plan.staged || plan.strips <= MAX_BLOCK_QUERIES / 16);
 }
 
 /* As few blocks as `most` strips allow, and no more strips than those need. */
@@ -73,6 +84,7 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
                        [ATTENTION_TILE] = 64,
                        [ATTENTION_QUERIES] = prompt          ? 512
                                              : space->bucket ? 256
+                                             : group > 2     ? 8
                                                              : 4,
                        [ATTENTION_PARTS] = prompt || heads >= 8 ? 1
                                            : heads >= 4         ? 2
@@ -87,13 +99,25 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
     return knobs;
 }
 
+/* The first products that the target spells, and that the formats and the lanes can take. */
+static knob_set best_for(const problem_space *space, int lanes)
+{
+    static const primitive needed[] = {
+        [PRODUCTS_INT16] = PRIM_DOT2_I16, [PRODUCTS_FLOAT16] = PRIM_FMA_F16_LOW};
+    for (int products = PRODUCTS_INT16; products <= PRODUCTS_FLOAT16; products++) {
+        const knob_set knobs = knobs_for(space, lanes, products);
+        if (may_round(space) && target_spelling(space->target, needed[products]) &&
+            fit(space, &knobs))
+            return knobs;
+    }
+    return knobs_for(space, lanes, PRODUCTS_FLOAT32);
+}
+
 static knob_set default_knobs(const problem_space *space)
 {
     const int64_t queries = typical_queries(space);
-    if (queries < 2 * (int64_t)lanes_of(space) || queries < 16)
-        return knobs_for(space, LANES_ELEMENTS, PRODUCTS_FLOAT32);
-    const bool integer = may_round(space) && target_spelling(space->target, PRIM_DOT2_I16);
-    return knobs_for(space, LANES_QUERIES, integer ? PRODUCTS_INT16 : PRODUCTS_FLOAT32);
+    const bool few = queries < 2 * (int64_t)lanes_of(space) || queries < 16;
+    return best_for(space, few ? LANES_ELEMENTS : LANES_QUERIES);
 }
 
 static knob_set simplest_knobs(const problem_space *space)
@@ -105,7 +129,7 @@ static int seeds(const problem_space *space, knob_set starts[MAX_SEEDS])
 {
     starts[0] = knobs_for(space, LANES_QUERIES, PRODUCTS_INT16);
     starts[1] = knobs_for(space, LANES_QUERIES, PRODUCTS_FLOAT32);
-    starts[2] = simplest_knobs(space);
+    starts[2] = best_for(space, LANES_ELEMENTS);
     return typical_queries(space) > 64 ? 2 : 3;
 }
 
@@ -117,14 +141,6 @@ static knob_set code_knobs(const knob_set *knobs)
     code.value[ATTENTION_SPAN] = 128;
     code.value[ATTENTION_PREFETCH] = true;
     return code;
-}
-
-static attention_plan plan_of(const problem_space *space, const knob_set *knobs)
-{
-    const problem_shape *shape = space->shape;
-    return attention_make_plan(shape->formats[0]->format, (int)shape->sizes.cols,
-                               shape->formats[1]->format, (int)shape->sizes.value_cols,
-                               space->target, knobs);
 }
 
 /* Sixteen-bit products are not those that the ceilings measure. They do the work of two floats. */
@@ -156,7 +172,7 @@ attention_job attention_prepare(const bsk_context *context, const shape_entry *s
 const operation attention_operation = {
     .name = "attention",
     .kind = BSK_ATTENTION,
-    .revision = 1,
+    .revision = 2,
     .layout = "file",
     .buckets = buckets,
     .bucket_count = sizeof buckets / sizeof *buckets,

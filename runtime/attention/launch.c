@@ -2,13 +2,15 @@
 
 #include <math.h>
 #include <stdatomic.h>
+#include <string.h>
 
-#include "runtime/attention/masks.h"
-#include "templates/layout.h"
+#include "runtime/attention/lists.h"
+#include "templates/integers.h"
 
 /* The shared memory holds a count of finished parts for each item's place, then the parts' sums. */
 enum { MAX_ITEM_BLOCKS = 128, MAX_SPLIT_BLOCKS = 1024, SHARED_BYTES = 2 << 20 };
 enum { SUMS_AT = MAX_SPLIT_BLOCKS * CACHE_LINE, ITEMS_A_THREAD = 4, PAGE = 4096 };
+enum { MOST_TILE_BYTES = 128 << 10 }; /* of all heads of an item: two stay in the second cache */
 
 attention_kernel attention_bind(const code_module *module, const attention_plan *plan)
 {
@@ -31,12 +33,13 @@ static int64_t bias_bytes(const attention_plan *plan)
     return 2 * (int64_t)plan->queries * plan->tile;
 }
 
-/* The kernel's scratch, a staged tile, biases, then each block's queries and sums. */
+/* The kernel's scratch, a staged tile, biases, each block's queries and sums, and listed rows. */
 static int64_t thread_bytes(const attention_plan *plan)
 {
     const int64_t bytes = plan->scratch_bytes + plan->staged_bytes + bias_bytes(plan) +
-                          most_blocks(plan) * (plan->query_bytes + plan->sum_bytes);
-    return ceil_div(bytes, PAGE) * PAGE;
+                          most_blocks(plan) * (plan->query_bytes + plan->sum_bytes) +
+                          list_copy_bytes(plan);
+    return round_up(bytes, PAGE) + PAGE; /* so that no prefetcher strays into another's */
 }
 
 bsk_status attention_reserve(attention_workspace *space, const attention_plan *plan, int threads)
@@ -80,7 +83,9 @@ attention_job attention_divide(const attention_kernel *kernel, const attention_w
     /* The items of a single block are alike, so few of them share out evenly. */
     const int wanted = threads == 1 || job.blocks == 1 ? threads : ITEMS_A_THREAD * threads;
     const int64_t runs = ceil_div(wanted, call->sequences * job.parts);
-    job.item_heads = max_i64(1, min_i64(most / job.blocks, call->kv_heads / runs));
+    const int64_t heads =
+        min_i64(most / job.blocks, MOST_TILE_BYTES / list_copy_bytes(&kernel->plan));
+    job.item_heads = max_i64(1, min_i64(heads, call->kv_heads / runs));
     job.head_runs = ceil_div(call->kv_heads, job.item_heads);
     job.item_blocks = max_i64(1, min_i64(most, job.blocks / ceil_div(runs, job.head_runs)));
     job.block_runs = ceil_div(job.blocks, job.item_blocks);
@@ -94,7 +99,9 @@ typedef struct {
     const attention_plan *plan;
     int64_t sequence, first_head, heads, first_block, blocks, part;
     position_run positions;
-    uint8_t *queries, *sums;
+    bool plain;                /* every query sees all of those, with nothing added */
+    attention_tensor cache[2]; /* keys and values, for this tile */
+    uint8_t *queries, *sums, *copies;
     uint16_t *biases;
     kernel_arg args[TILE_ARGS];
 } item_state;
@@ -120,11 +127,14 @@ static int64_t block_number(const item_state *it, int64_t head, int64_t block)
            it->first_block + block;
 }
 
-static uint8_t *sums_of(const item_state *it, int64_t head, int64_t block, int64_t part)
+static uint8_t *own_sums(const item_state *it, int64_t head, int64_t block)
+{
+    return it->sums + (head * it->blocks + block) * it->plan->sum_bytes;
+}
+
+static uint8_t *shared_sums(const item_state *it, int64_t head, int64_t block, int64_t part)
 {
     const attention_job *job = it->job;
-    if (job->parts == 1)
-        return it->sums + (head * it->blocks + block) * it->plan->sum_bytes;
     return job->space->parts.bytes + SUMS_AT +
            (block_number(it, head, block) * job->parts + part) * it->plan->sum_bytes;
 }
@@ -155,16 +165,24 @@ static void begin_block(const item_state *it, int64_t head, int64_t block)
         (kernel_arg[BEGIN_ARGS]){[BEGIN_SOURCES].pointer = rows,
                                  [BEGIN_SCALE].pointer = &scale,
                                  [BEGIN_QUERIES].pointer = loaded_queries(it, head, block),
-                                 [BEGIN_SUMS].pointer = sums_of(it, head, block, it->part)});
+                                 [BEGIN_SUMS].pointer = own_sums(it, head, block)});
+}
+
+static void share_block(const item_state *it, int64_t head, int64_t block)
+{
+    memcpy(shared_sums(it, head, block, it->part), own_sums(it, head, block),
+           (size_t)it->plan->sum_bytes);
 }
 
 static void finish_block(const item_state *it, int64_t head, int64_t block)
 {
     const attention_job *job = it->job;
-    const uint8_t *sums = sums_of(it, head, block, 0);
+    const uint8_t *sums =
+        job->parts > 1 ? shared_sums(it, head, block, 0) : own_sums(it, head, block);
     for (int64_t part = 1; part < job->parts; part++)
-        job->kernel.merge((kernel_arg[MERGE_ARGS]){
-            [MERGE_INTO].pointer = sums, [MERGE_FROM].pointer = sums_of(it, head, block, part)});
+        job->kernel.merge(
+            (kernel_arg[MERGE_ARGS]){[MERGE_INTO].pointer = sums,
+                                     [MERGE_FROM].pointer = shared_sums(it, head, block, part)});
     const void *rows[MAX_BLOCK_QUERIES];
     int64_t heads[MAX_BLOCK_QUERIES];
     float sinks[MAX_BLOCK_QUERIES];
@@ -185,10 +203,11 @@ static position_run tile_at(const item_state *it, int64_t first)
 
 static void aim_rows(item_state *it, int64_t head, position_run run)
 {
-    const attention_call *call = &it->job->call;
     head += it->first_head;
-    it->args[TILE_KEYS].pointer = attention_row(&call->k, it->sequence, head, run.first);
-    it->args[TILE_VALUES].pointer = attention_row(&call->v, it->sequence, head, run.first);
+    it->args[TILE_KEYS].pointer = attention_row(&it->cache[0], it->sequence, head, run.first);
+    it->args[TILE_VALUES].pointer = attention_row(&it->cache[1], it->sequence, head, run.first);
+    it->args[TILE_KEY_STRIDE].number = it->cache[0].row;
+    it->args[TILE_VALUE_STRIDE].number = it->cache[1].row;
     it->args[TILE_COUNT].number = run.end - run.first;
 }
 
@@ -211,16 +230,22 @@ static void update_block(item_state *it, int64_t head, int64_t block, position_r
     aim_rows(it, head, run);
     it->args[TILE_MASKED].number = masked;
     it->args[TILE_QUERIES].pointer = loaded_queries(it, head, block);
-    it->args[TILE_SUMS].pointer = sums_of(it, head, block, it->part);
+    it->args[TILE_SUMS].pointer = own_sums(it, head, block);
     it->job->kernel.update(it->args);
 }
 
 /* `views` keeps what each block sees from one head to the next. */
 static void pass_over_tile(item_state *it, int64_t head, position_run tile, tile_view *views)
 {
+    const attention_call *call = &it->job->call;
     bool unstaged = it->plan->staged;
+    if (call->list.base)
+        follow_list(call, it->plan, it->sequence, it->first_head + head, tile, it->copies,
+                    it->cache);
     for (int64_t block = 0; block < it->blocks; block++) {
-        if (head == 0 || it->job->call.mask.head) {
+        if (it->plain) {
+            views[block] = (tile_view){tile, true};
+        } else if (head == 0 || call->mask.head) {
             const query_run queries = queries_of(it, head, block);
             views[block] = view_tile(&queries, tile);
         }
@@ -252,6 +277,17 @@ static void place_item(item_state *it, int64_t item)
                                    min_i64((it->part + 1) * job->span, job->call.context)};
 }
 
+/* One token mostly sees one plain run, and its tiles then need no look at the mask. */
+static void trim_positions(item_state *it)
+{
+    const query_run queries = queries_of(it, 0, 0);
+    if (queries.call->tokens > 1 || queries.call->mask.head)
+        return;
+    const tile_view view = view_tile(&queries, it->positions);
+    it->positions = view.seen;
+    it->plain = view.plain;
+}
+
 static void take_scratch(item_state *it, int thread)
 {
     const attention_plan *plan = it->plan;
@@ -261,11 +297,10 @@ static void take_scratch(item_state *it, int thread)
     it->biases = (uint16_t *)(void *)biases;
     it->queries = biases + bias_bytes(plan);
     it->sums = it->queries + it->heads * it->blocks * plan->query_bytes;
+    it->copies = it->sums + it->heads * it->blocks * plan->sum_bytes;
     it->args[TILE_SCRATCH].pointer = scratch;
     it->args[TILE_STAGED].pointer = scratch + plan->scratch_bytes;
     it->args[TILE_MASK].pointer = biases;
-    it->args[TILE_KEY_STRIDE].number = call->k.row;
-    it->args[TILE_VALUE_STRIDE].number = call->v.row;
     it->args[TILE_CAPPED].number = call->soft_cap != 0;
     it->args[TILE_CAP].pointer = &call->soft_cap;
 }
@@ -295,14 +330,17 @@ static void each_block(const item_state *it,
 
 void attention_item(const attention_job *job, int64_t item, int thread)
 {
-    item_state it = {.job = job, .plan = &job->kernel.plan};
+    item_state it = {.job = job, .plan = &job->kernel.plan, .cache = {job->call.k, job->call.v}};
     tile_view views[MAX_ITEM_BLOCKS];
     place_item(&it, item);
+    trim_positions(&it);
     take_scratch(&it, thread);
     each_block(&it, begin_block);
     for (int64_t first = it.positions.first; first < it.positions.end; first += it.plan->tile)
         for (int64_t head = 0; head < it.heads; head++)
             pass_over_tile(&it, head, tile_at(&it, first), views);
+    if (job->parts > 1)
+        each_block(&it, share_block);
     if (is_last_part(&it))
         each_block(&it, finish_block);
 }

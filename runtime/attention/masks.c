@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "templates/layout.h"
+#include "templates/integers.h"
 
 enum { HIDDEN = 0xfc00 }; /* minus infinity */
 static const uint64_t four_hidden = 0xfc00fc00fc00fc00;
@@ -49,6 +49,8 @@ static tile_view view_row(const uint8_t *row, position_run run)
         run.end -= 4;
     while (run.first < run.end && is_hidden(row, run.end - 1))
         run.end--;
+    while (run.first + 4 <= run.end && biases_at(row, run.first, 4) == four_hidden)
+        run.first += 4;
     while (run.first < run.end && is_hidden(row, run.first))
         run.first++;
     return (tile_view){run, all_zero(row, run)};
@@ -76,7 +78,7 @@ static tile_view view_token(const query_run *queries, int64_t token, position_ru
         return (tile_view){run, true};
     const uint8_t *row =
         attention_row(&call->mask, queries->sequence, queries->kv_head * call->group, token);
-    for (int64_t at = tile.end; at < 2 * tile.end - tile.first; at += 32)
+    for (int64_t at = tile.end; call->tokens > 1 && at < 2 * tile.end - tile.first; at += 32)
         __builtin_prefetch(row + 2 * at); /* a token's next tile is far from the others' */
     tile_view view = view_row(row, run);
     for (int64_t head = 1; head < call->group && call->mask.head; head++)

@@ -64,7 +64,7 @@ static bsk_status check(const worker_task *task, worker_reply *reply)
     runner r;
     const bsk_status status = runner_make(&r, task, &plan);
     return status ? status
-                  : check_attention(&kept.check, &rows, plan.integer, run_trial, &r, &reply->error,
+                  : check_attention(&kept.check, &rows, plan.rounds, run_trial, &r, &reply->error,
                                     &reply->error_limit);
 }
 

@@ -12,7 +12,7 @@
 enum { ATTENTION_MAX_HEAD = 256, MAX_STRIPS = 8, MAX_BLOCK_QUERIES = 64, MAX_TILE = 128 };
 enum { CACHE_LINE = 64 };
 
-typedef enum {
+enum {
     ATTENTION_LANES,
     ATTENTION_PRODUCTS,
     ATTENTION_STRIPS, /* in a block */
@@ -23,13 +23,13 @@ typedef enum {
     ATTENTION_SPAN,    /* the fewest positions in a part */
     ATTENTION_PREFETCH,
     ATTENTION_KNOBS,
-} attention_knob;
+};
 
 enum {
     LANES_ELEMENTS, /* a strip is one query, and the cache is decoded in registers */
     LANES_QUERIES,  /* a strip is a vector of queries, and a tile is first staged in scratch */
 };
-enum { PRODUCTS_FLOAT32, PRODUCTS_INT16 };
+enum { PRODUCTS_FLOAT32, PRODUCTS_INT16, PRODUCTS_FLOAT16 };
 
 /* Strides are in bytes. Scratch memory is aligned for vectors. */
 enum {
@@ -69,6 +69,10 @@ enum {
 typedef struct {
     const weight_format *format;
     int size, vectors, bytes;
+    int products; /* with LANES_ELEMENTS: the knob's, if the row can take those, else float32 */
+    struct {
+        int at, bits, zero, scale_at; /* bytes into a block; a zero of 0 means signed */
+    } codes;                          /* with PRODUCTS_INT16 */
 } cache_row;
 
 /* What follows from a problem and its knobs. Making one builds no IR. */
@@ -76,7 +80,8 @@ typedef struct {
     knob_set knobs;
     cache_row key, value;
     int lanes, vector_bytes;
-    bool staged, integer;
+    bool staged;
+    bool rounds; /* a product has 16-bit factors */
     int strips, queries, tile;
     /* Bytes for each strip. Its sums are the maximum score, the total weight, then the outputs. */
     int query_pitch, sum_pitch, score_pitch;
@@ -86,6 +91,8 @@ typedef struct {
     int64_t query_bytes, sum_bytes, staged_bytes, scratch_bytes;
 } attention_plan;
 
+cache_row describe_cache_row(const weight_format *format, int size, const jit_target *target,
+                             int products);
 attention_plan attention_make_plan(const weight_format *keys, int key_size,
                                    const weight_format *values, int value_size,
                                    const jit_target *target, const knob_set *knobs);

@@ -6,6 +6,9 @@
 
 enum { MAX_FLOAT_LANES = IR_MAX_LANES / 4, MAX_ROW_VECTORS = ATTENTION_MAX_HEAD / 4 };
 enum { SUM_MAXIMUM, SUM_TOTAL, SUM_OUTPUTS };
+/* A score may pass its strip's maximum by this much, so a weight is at most 2 to that power. */
+enum { MAXIMUM_SLACK = 8 };
+enum { CODES_A_BLOCK = 32 };
 
 /* An update in progress. */
 typedef struct {
@@ -14,7 +17,6 @@ typedef struct {
     ir_val count, masked, queries, sums;
     ir_val scores; /* strip after strip; they become weights */
     ir_val steps;  /* vectors of scores in a strip */
-    ir_val decay;  /* a vector for each strip: the factor of its earlier sums */
 } tile_update;
 
 /* The two ways to fill the lanes. */
@@ -28,6 +30,19 @@ typedef struct {
                   ir_val outputs);
 } lane_scheme;
 extern const lane_scheme element_lanes, query_lanes;
+
+/* With element_lanes, the two ways to multiply the rows of the cache. */
+typedef struct {
+    /* Rounds and stores one query. Its step lies key.vectors past `to`. */
+    void (*store_query)(ir_builder *b, const attention_plan *plan, const ir_val *vectors,
+                        ir_address to);
+    void (*mix_queries)(ir_builder *b, const attention_plan *plan, ir_val queries); /* or NULL */
+    void (*score)(const tile_update *u);
+    void (*accumulate)(const tile_update *u);
+    /* Brings a strip's outputs into the order of the elements. May be NULL. */
+    void (*order)(ir_builder *b, const attention_plan *plan, ir_val *outputs);
+} row_scheme;
+extern const row_scheme float_rows, code_rows;
 
 static inline ir_address vectors_past(const ir_builder *b, ir_address address, int count)
 {
@@ -55,7 +70,18 @@ static inline ir_val broadcast_float(ir_builder *b, ir_address from)
     return ir_as(b, IR_F32, ir_read(b, PRIM_BROADCAST, from));
 }
 
+static inline ir_address sum_slot(const tile_update *u, int strip, int slot)
+{
+    return vectors_past(u->b, strip_of(ir_at(u->sums, 0), strip, u->plan->sum_pitch), slot);
+}
+
 /* rows.c */
+
+ir_val lane_numbers(ir_builder *b, int first);
+/* Lane by lane. Magnitudes compare as integers, so a NaN is the largest. */
+ir_val largest_of(ir_builder *b, const ir_val *vectors, int count);
+/* Of `count` vectors taken as one array: their even lanes, then their odd ones, `rounds` times. */
+void unzip(ir_builder *b, ir_val *vectors, int count, int rounds);
 
 /* The first element of a row's `vector`. */
 int row_column(const attention_plan *plan, const cache_row *row, int vector);

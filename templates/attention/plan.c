@@ -1,10 +1,45 @@
 #include "templates/attention/parts.h"
+#include "templates/graph/encode.h"
 #include "templates/layout.h"
 
-static cache_row describe_row(const weight_format *format, int size, int lanes)
+/* Whether value `index` of a field is `bits` neighbouring bits of the block, from `first` on. */
+static bool lies_at(const weight_format *format, const format_field *field, int index, int first)
 {
-    return (cache_row){format, size, (int)ceil_div(size, lanes),
-                       (int)format_row_bytes(format, size)};
+    for (int bit = 0; bit < field->bits; bit++)
+        if (format->origins[field->first + index][bit] != first + bit)
+            return false;
+    return true;
+}
+
+/* Codes are a run of bytes, or one of nibbles where the low ones are the first half. */
+static bool find_codes(cache_row *row)
+{
+    const weight_format *format = row->format;
+    block_parts parts;
+    if (format->elements != CODES_A_BLOCK || !find_block_parts(format, &parts) || parts.offset ||
+        parts.code->bits % 4)
+        return false;
+    const int bits = parts.code->bits, run = CODES_A_BLOCK * bits / 8;
+    row->codes.at = format->origins[parts.code->first][0] / 8;
+    row->codes.bits = bits;
+    row->codes.zero = parts.zero;
+    row->codes.scale_at = format->origins[parts.scale->first][0] / 8;
+    bool found = lies_at(format, parts.scale, 0, 8 * row->codes.scale_at);
+    for (int i = 0; i < CODES_A_BLOCK; i++)
+        found &= lies_at(format, parts.code, i, 8 * (row->codes.at + i % run) + i / run * bits);
+    return found;
+}
+
+cache_row describe_cache_row(const weight_format *format, int size, const jit_target *target,
+                             int products)
+{
+    cache_row row = {format, size, (int)ceil_div(size, target->vector_bytes / 4),
+                     (int)format_row_bytes(format, size), PRODUCTS_FLOAT32};
+    const bool halves = is_plain_float(format) && format->fields[0].kind == FIELD_F16 &&
+                        row.bytes % target->vector_bytes == 0;
+    if (products == PRODUCTS_FLOAT16 ? halves : products == PRODUCTS_INT16 && find_codes(&row))
+        row.products = products;
+    return row;
 }
 
 /* Rows that lie an odd number of vectors apart share no cache set. */
@@ -15,7 +50,7 @@ static int odd_pitch(const attention_plan *p, int vectors)
 
 static void plan_staging(attention_plan *p)
 {
-    const int per_word = p->integer ? 2 : 1;
+    const int per_word = p->rounds ? 2 : 1;
     p->staged_key_pitch = p->key.vectors * p->vector_bytes / per_word;
     p->staged_value_pitch = odd_pitch(p, p->value.vectors);
     p->staged_values_at = p->tile * p->staged_key_pitch;
@@ -29,26 +64,32 @@ attention_plan attention_make_plan(const weight_format *keys, int key_size,
                                    const jit_target *target, const knob_set *knobs)
 {
     const int lanes = target->vector_bytes / 4;
+    const bool staged = knobs->value[ATTENTION_LANES] == LANES_QUERIES;
+    const int products = knobs->value[ATTENTION_PRODUCTS];
+    const int in_place = staged ? PRODUCTS_FLOAT32 : products;
     attention_plan p = {.knobs = *knobs,
-                        .key = describe_row(keys, key_size, lanes),
-                        .value = describe_row(values, value_size, lanes),
+                        .key = describe_cache_row(keys, key_size, target, in_place),
+                        .value = describe_cache_row(values, value_size, target, in_place),
                         .lanes = lanes,
                         .vector_bytes = target->vector_bytes,
-                        .staged = knobs->value[ATTENTION_LANES] == LANES_QUERIES,
-                        .integer = knobs->value[ATTENTION_PRODUCTS] == PRODUCTS_INT16,
+                        .staged = staged,
                         .strips = knobs->value[ATTENTION_STRIPS],
                         .tile = knobs->value[ATTENTION_TILE]};
-    const int per_strip = p.staged ? lanes : 1;
+    p.rounds = staged ? products == PRODUCTS_INT16
+                      : p.key.products != PRODUCTS_FLOAT32 || p.value.products != PRODUCTS_FLOAT32;
+    const int per_strip = staged ? lanes : 1;
     p.queries = p.strips * per_strip;
     p.outputs = p.value.vectors * per_strip;
-    /* Integer queries are followed by their step. */
-    p.query_pitch = odd_pitch(&p, p.key.vectors * per_strip / (p.integer ? 2 : 1) + p.integer);
+    /* Rounded queries are followed by their step. */
+    p.query_pitch = odd_pitch(&p, p.key.vectors * per_strip / (staged && p.rounds ? 2 : 1) + 1);
     p.sum_pitch = (SUM_OUTPUTS + p.outputs) * p.vector_bytes;
     p.score_pitch = odd_pitch(&p, p.tile * per_strip / lanes);
     p.query_bytes = (int64_t)p.strips * p.query_pitch;
     p.sum_bytes = (int64_t)p.strips * p.sum_pitch;
     p.scratch_bytes = (int64_t)p.strips * p.score_pitch;
-    if (p.staged)
+    if (staged)
         plan_staging(&p);
+    else if (p.rounds && products == PRODUCTS_INT16) /* a tile's keys or values, copied */
+        p.scratch_bytes += round_up(p.tile * max_i64(p.key.bytes, p.value.bytes), CACHE_LINE);
     return p;
 }

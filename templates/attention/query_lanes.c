@@ -1,9 +1,7 @@
 /* For many queries. Each lane is a query, so keys and values are broadcast from a staged tile as
  * they lie, and nothing is summed across lanes. Only queries, masks and outputs are transposed. */
-#include <string.h>
-
 #include "templates/attention/parts.h"
-#include "templates/layout.h"
+#include "templates/integers.h"
 
 enum { MAX_COLUMNS = 8 };
 
@@ -11,16 +9,7 @@ enum { MAX_COLUMNS = 8 };
 static void transpose(ir_builder *b, ir_val *vectors)
 {
     const int count = ir_vector(b, IR_F32).lanes;
-    for (int round = 1; round < count; round *= 2) {
-        ir_val next[MAX_FLOAT_LANES];
-        for (int i = 0; i < count; i += 2) {
-            next[i / 2] = ir_apply2(b, PRIM_EVENS, vectors[i], vectors[i + 1]);
-            next[(count + i) / 2] = ir_apply2(b, PRIM_ODDS, vectors[i], vectors[i + 1]);
-        }
-        memcpy(vectors, next, (size_t)count * sizeof *next);
-    }
-    for (int i = 0; i < count; i++)
-        vectors[i] = ir_as(b, IR_F32, vectors[i]);
+    unzip(b, vectors, count, __builtin_ctz((unsigned)count));
 }
 
 /* Opens a loop over a row's vectors. `offset` gets each one's bytes into a float32 row. */
@@ -87,10 +76,9 @@ static void load_queries(ir_builder *b, const attention_plan *p)
     const ir_val strip = ir_repeat(b, ir_index(b, p->strips));
     const ir_val sources = nth(b, ir_arg(b, IR_PTR, BEGIN_SOURCES), strip, 8 * p->lanes).base;
     const ir_val to = nth(b, ir_arg(b, IR_PTR, BEGIN_QUERIES), strip, p->query_pitch).base;
-    const ir_val floats =
-        p->integer ? ir_stack(b, 2 * (int64_t)key_words(p) * p->vector_bytes) : to;
+    const ir_val floats = p->rounds ? ir_stack(b, 2 * (int64_t)key_words(p) * p->vector_bytes) : to;
     gather_queries(b, p, sources, floats);
-    if (p->integer)
+    if (p->rounds)
         round_queries(b, p, floats, to);
     ir_end(b);
 }
@@ -121,7 +109,7 @@ static void multiply(const tile_update *u, const tile_product *product, register
     const int columns = tile_columns(u);
     for (int c = 0; c < columns; c++)
         for (int s = 0; s < p->strips; s++)
-            sums[c][s] = ir_var(b, ir_splat(b, p->integer ? IR_I32 : IR_F32, 0));
+            sums[c][s] = ir_var(b, ir_splat(b, p->rounds ? IR_I32 : IR_F32, 0));
     const ir_val step = ir_for(b, ir_index(b, 0), product->steps, UNROLL);
     ir_address words =
         ir_past(nth(b, product->words.base, step, product->word_step), product->words.offset);
@@ -137,8 +125,8 @@ static void multiply(const tile_update *u, const tile_product *product, register
             for (int s = 0; s < p->strips; s++) {
                 const ir_val sum = ir_get(b, sums[c][s]);
                 ir_set(b, sums[c][s],
-                       p->integer ? ir_accumulate(b, PRIM_DOT2_ADD, sum, word, vectors[s])
-                                  : ir_fma(b, word, vectors[s], sum));
+                       p->rounds ? ir_accumulate(b, PRIM_DOT2_ADD, sum, word, vectors[s])
+                                 : ir_fma(b, word, vectors[s], sum));
             }
         }
     }
@@ -148,7 +136,7 @@ static void multiply(const tile_update *u, const tile_product *product, register
 static ir_val tile_sum(const tile_update *u, ir_val variable)
 {
     const ir_val sum = ir_get(u->b, variable);
-    return u->plan->integer ? ir_apply1(u->b, PRIM_TO_FLOAT, sum) : sum;
+    return u->plan->rounds ? ir_apply1(u->b, PRIM_TO_FLOAT, sum) : sum;
 }
 
 static void score(const tile_update *u)
@@ -168,10 +156,10 @@ static void score(const tile_update *u)
     const ir_address query_steps = vectors_past(b, ir_at(u->queries, 0), key_words(p));
     for (int s = 0; s < p->strips; s++) {
         const ir_val query_step =
-            p->integer ? load_floats(b, strip_of(query_steps, s, p->query_pitch)) : (ir_val){0};
+            p->rounds ? load_floats(b, strip_of(query_steps, s, p->query_pitch)) : (ir_val){0};
         for (int c = 0; c < tile_columns(u); c++) {
             ir_val sum = ir_combine(b, IR_MUL, tile_sum(u, sums[c][s]), query_step);
-            if (p->integer)
+            if (p->rounds)
                 sum = ir_binary(b, IR_MUL, sum, broadcast_float(b, strip_of(key_steps, c, 4)));
             ir_store(b, strip_of(vectors_past(b, scores, c), s, p->score_pitch), sum);
         }
@@ -254,10 +242,10 @@ static void accumulate(const tile_update *u)
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
     const ir_val steps = ir_stack(b, (int64_t)p->strips * p->vector_bytes);
-    if (p->integer)
+    if (p->rounds)
         round_weights(u, steps);
     const ir_val staged = ir_arg(b, IR_PTR, TILE_STAGED);
-    const ir_val words = ir_immediate(b, IR_SHR, u->count, p->integer);
+    const ir_val words = ir_immediate(b, IR_SHR, u->count, p->rounds);
     const ir_val element = ir_for(b, ir_index(b, 0), ir_index(b, p->outputs), tile_columns(u));
     const ir_address values = ir_past(nth(b, staged, element, 4), p->staged_values_at);
     register_tile sums;
@@ -266,13 +254,12 @@ static void accumulate(const tile_update *u)
     const ir_address outputs =
         vectors_past(b, nth(b, u->sums, element, p->vector_bytes), SUM_OUTPUTS);
     for (int s = 0; s < p->strips; s++) {
-        const ir_val decay = load_floats(b, vectors_past(b, ir_at(u->decay, 0), s));
         const ir_val step =
-            p->integer ? load_floats(b, vectors_past(b, ir_at(steps, 0), s)) : (ir_val){0};
+            p->rounds ? load_floats(b, vectors_past(b, ir_at(steps, 0), s)) : (ir_val){0};
         for (int c = 0; c < tile_columns(u); c++) {
             const ir_address at = strip_of(vectors_past(b, outputs, c), s, p->sum_pitch);
             const ir_val sum = ir_combine(b, IR_MUL, tile_sum(u, sums[c][s]), step);
-            ir_store(b, at, ir_fma(b, load_floats(b, at), decay, sum));
+            ir_store(b, at, ir_binary(b, IR_ADD, sum, load_floats(b, at)));
         }
     }
     ir_end(b);

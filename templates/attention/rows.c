@@ -1,7 +1,37 @@
 /* Rows of any length as whole vectors, with no access outside them. */
+#include <string.h>
+
 #include "templates/attention/parts.h"
 #include "templates/graph/decode.h"
-#include "templates/layout.h"
+#include "templates/integers.h"
+
+ir_val lane_numbers(ir_builder *b, int first)
+{
+    int32_t numbers[MAX_FLOAT_LANES];
+    for (int lane = 0; lane < MAX_FLOAT_LANES; lane++)
+        numbers[lane] = first + lane;
+    return ir_lanes(b, numbers);
+}
+
+ir_val largest_of(ir_builder *b, const ir_val *vectors, int count)
+{
+    ir_val largest = magnitude(b, vectors[0]);
+    for (int v = 1; v < count; v++)
+        largest = ir_apply2(b, PRIM_MAX, largest, magnitude(b, vectors[v]));
+    return ir_as(b, IR_F32, largest);
+}
+
+void unzip(ir_builder *b, ir_val *vectors, int count, int rounds)
+{
+    for (; rounds > 0; rounds--) {
+        ir_val next[MAX_FLOAT_LANES];
+        for (int i = 0; i < count; i += 2) {
+            next[i / 2] = ir_apply2(b, PRIM_EVENS, vectors[i], vectors[i + 1]);
+            next[(count + i) / 2] = ir_apply2(b, PRIM_ODDS, vectors[i], vectors[i + 1]);
+        }
+        memcpy(vectors, next, (size_t)count * sizeof *next);
+    }
+}
 
 int row_column(const attention_plan *plan, const cache_row *row, int vector)
 {
@@ -81,7 +111,7 @@ void prefetch_part(ir_builder *b, const cache_row *row, row_run run, ir_val addr
     for (int at = 0; at < end; at += CACHE_LINE)
         if (at >= first)
             ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, at));
-    if (end == row->bytes) /* the row may start inside a line */
+    if (end == row->bytes && end % CACHE_LINE) /* such rows start inside lines */
         ir_read(b, PRIM_PREFETCH_FAR, ir_at(ahead, end - 1));
 }
 

@@ -18,19 +18,48 @@ static void cap_scores(const tile_update *u, ir_val cap_address)
     ir_end(b);
 }
 
-static ir_address sum_slot(const tile_update *u, int strip, int slot)
+/* Opens a loop over what a new maximum rescales, and gives its place in a strip's sums. */
+static ir_val each_scaled_sum(ir_builder *b, const attention_plan *plan)
 {
-    return vectors_past(u->b, strip_of(ir_at(u->sums, 0), strip, u->plan->sum_pitch), slot);
+    const int64_t first = (int64_t)SUM_TOTAL * plan->vector_bytes;
+    return ir_for(b, ir_index(b, first), ir_index(b, plan->sum_pitch), plan->vector_bytes);
 }
 
-/* Raises each strip's maximum to cover the tile, and works out the decay. */
-static void raise_maxima(const tile_update *u, ir_val *maxima)
+/* Negative where the maximum must rise. */
+static ir_val headroom(ir_builder *b, ir_val maximum, ir_val score)
+{
+    return ir_binary(b, IR_ADD, ir_binary(b, IR_SUB, maximum, score), ir_floats(b, MAXIMUM_SLACK));
+}
+
+/* `peaks` has each strip's largest scores. Other queries keep their bits. */
+static void raise_maxima(const tile_update *u, ir_val peaks)
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
-    ir_val running[MAX_STRIPS];
+    const ir_val strip = ir_repeat(b, ir_index(b, p->strips));
+    const ir_address sums = nth(b, u->sums, strip, p->sum_pitch);
+    ir_val peak = load_floats(b, nth(b, peaks, strip, p->vector_bytes));
+    if (!p->staged)
+        peak = ir_apply1(b, PRIM_FMAX_LANES, peak);
+    const ir_val before = load_floats(b, sums);
+    const ir_val maximum = ir_select_negative(b, headroom(b, before, peak), peak, before);
+    const ir_val decay = rescaling(b, before, maximum);
+    ir_store(b, sums, maximum);
+    const ir_address at = nth(b, sums.base, each_scaled_sum(b, p), 1);
+    ir_store(b, at, ir_binary(b, IR_MUL, load_floats(b, at), decay));
+    ir_end(b);
+    ir_end(b);
+}
+
+/* A maximum is seldom passed by more than its slack, so the weights need not wait for this. */
+static void cover_scores(const tile_update *u)
+{
+    ir_builder *b = u->b;
+    const attention_plan *p = u->plan;
+    const ir_val peaks = ir_stack(b, (int64_t)p->strips * p->vector_bytes);
+    ir_val running[MAX_STRIPS], passed = {0};
     for (int s = 0; s < p->strips; s++)
-        running[s] = ir_var(b, load_floats(b, sum_slot(u, s, SUM_MAXIMUM)));
+        running[s] = ir_var(b, ir_floats(b, HIDDEN_SCORE));
     const ir_address at = nth(b, u->scores, ir_repeat(b, u->steps), p->vector_bytes);
     for (int s = 0; s < p->strips; s++) {
         const ir_val score = load_floats(b, strip_of(at, s, p->score_pitch));
@@ -38,35 +67,36 @@ static void raise_maxima(const tile_update *u, ir_val *maxima)
     }
     ir_end(b);
     for (int s = 0; s < p->strips; s++) {
-        maxima[s] = ir_get(b, running[s]);
-        if (!p->staged)
-            maxima[s] = ir_apply1(b, PRIM_FMAX_LANES, maxima[s]);
-        const ir_val before = load_floats(b, sum_slot(u, s, SUM_MAXIMUM));
-        ir_store(b, vectors_past(b, ir_at(u->decay, 0), s), rescaling(b, before, maxima[s]));
-        ir_store(b, sum_slot(u, s, SUM_MAXIMUM), maxima[s]);
+        const ir_val peak = ir_get(b, running[s]);
+        const ir_val room = headroom(b, load_floats(b, sum_slot(u, s, SUM_MAXIMUM)), peak);
+        passed = ir_combine(b, IR_OR, passed, ir_as(b, IR_I32, room));
+        ir_store(b, vectors_past(b, ir_at(peaks, 0), s), peak);
     }
+    passed = ir_apply1(b, PRIM_SUM_LANES, ir_immediate(b, IR_SHR, passed, 31));
+    ir_if_less(b, ir_lane(b, passed, 0), ir_const(b, ir_scalar(IR_I32), 0));
+    raise_maxima(u, peaks);
+    ir_end(b);
 }
 
 /* Turns scores into weights. A staged tile's rows are not read here, so this prefetches the next.
  */
-static void weigh(const tile_update *u, const ir_val *maxima)
+static void weigh(const tile_update *u)
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
     const row_run keys = row_argument(b, TILE_KEYS);
     const row_run values = row_argument(b, TILE_VALUES);
-    ir_val totals[MAX_STRIPS];
+    ir_val maxima[MAX_STRIPS], totals[MAX_STRIPS];
     for (int s = 0; s < p->strips; s++) {
-        const ir_val decay = load_floats(b, vectors_past(b, ir_at(u->decay, 0), s));
-        totals[s] =
-            ir_var(b, ir_binary(b, IR_MUL, decay, load_floats(b, sum_slot(u, s, SUM_TOTAL))));
+        maxima[s] = load_floats(b, sum_slot(u, s, SUM_MAXIMUM));
+        totals[s] = ir_var(b, load_floats(b, sum_slot(u, s, SUM_TOTAL)));
     }
     const ir_val step = ir_repeat(b, u->steps);
     const ir_address first = nth(b, u->scores, step, p->vector_bytes);
     for (int s = 0; s < p->strips; s++) {
         const ir_address at = strip_of(first, s, p->score_pitch);
         const ir_val weight =
-            power_of_two(b, ir_binary(b, IR_SUB, load_floats(b, at), maxima[s]), p->integer);
+            power_of_two(b, ir_binary(b, IR_SUB, load_floats(b, at), maxima[s]), p->rounds);
         ir_store(b, at, weight);
         ir_advance(b, totals[s], weight);
     }
@@ -89,7 +119,6 @@ static void build_update(ir_builder *b, const attention_plan *plan)
     u.queries = ir_arg(b, IR_PTR, TILE_QUERIES);
     u.sums = ir_arg(b, IR_PTR, TILE_SUMS);
     u.scores = ir_arg(b, IR_PTR, TILE_SCRATCH);
-    u.decay = ir_stack(b, (int64_t)plan->strips * plan->vector_bytes);
     if (!plan->staged)
         u.steps =
             ir_immediate(b, IR_DIV, ir_immediate(b, IR_ADD, u.count, plan->lanes - 1), plan->lanes);
@@ -99,9 +128,8 @@ static void build_update(ir_builder *b, const attention_plan *plan)
     cap_scores(&u, ir_arg(b, IR_PTR, TILE_CAP));
     ir_end(b);
     scheme->mask(&u, ir_arg(b, IR_PTR, TILE_MASK));
-    ir_val maxima[MAX_STRIPS];
-    raise_maxima(&u, maxima);
-    weigh(&u, maxima);
+    cover_scores(&u);
+    weigh(&u);
     scheme->accumulate(&u);
     ir_end(b);
 }
@@ -112,13 +140,6 @@ static ir_address each_strip(ir_builder *b, const attention_plan *plan, int argu
     const ir_val sums = ir_arg(b, IR_PTR, argument);
     *strip = ir_repeat(b, ir_index(b, plan->strips));
     return nth(b, sums, *strip, plan->sum_pitch);
-}
-
-/* Opens a loop over what a new maximum rescales, and gives its place in a strip's sums. */
-static ir_val each_scaled_sum(ir_builder *b, const attention_plan *plan)
-{
-    const int64_t first = (int64_t)SUM_TOTAL * plan->vector_bytes;
-    return ir_for(b, ir_index(b, first), ir_index(b, plan->sum_pitch), plan->vector_bytes);
 }
 
 static void build_begin(ir_builder *b, const attention_plan *plan)

@@ -30,15 +30,6 @@ ir_val pack_pair(ir_builder *b, ir_val low, ir_val high, ir_val factor)
     return ir_binary(b, IR_OR, kept, ir_immediate(b, IR_SHL, rounded_bits(b, high, factor), 16));
 }
 
-/* Lane by lane. Magnitudes compare as integers, so a NaN is the largest. */
-static ir_val largest_of(ir_builder *b, const ir_val *vectors, int count)
-{
-    ir_val largest = magnitude(b, vectors[0]);
-    for (int v = 1; v < count; v++)
-        largest = ir_apply2(b, PRIM_MAX, largest, magnitude(b, vectors[v]));
-    return ir_as(b, IR_F32, largest);
-}
-
 static ir_val finite_or_zero(ir_builder *b, ir_val x, ir_val size)
 {
     const ir_val finite = ir_immediate(b, IR_SUB, ir_as(b, IR_I32, size), 0x7f800000);
@@ -133,9 +124,9 @@ void build_stage(ir_builder *b, const attention_plan *p)
         ir_repeat(b, ir_immediate(b, IR_ADD, ir_immediate(b, IR_OR, last, p->lanes - 1), 1));
     const ir_val source = ir_min(b, s.position, last);
     decode_row(b, p, &p->value, row_in_run(b, values, source), 0, p->value.vectors, s.row);
-    const ir_val largest_value = (p->integer ? integer_values : float_values)(&s);
+    const ir_val largest_value = (p->rounds ? integer_values : float_values)(&s);
     decode_row(b, p, &p->key, row_in_run(b, keys, source), 0, p->key.vectors, s.row);
-    (p->integer ? integer_keys : float_keys)(&s, largest_value);
+    (p->rounds ? integer_keys : float_keys)(&s, largest_value);
     ir_end(b);
     ir_end(b);
 }

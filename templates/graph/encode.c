@@ -1,15 +1,10 @@
 #include "templates/graph/encode.h"
 
 #include "jit/math.h"
-#include "templates/pack.h"
+#include "templates/integers.h"
+#include "templates/traits.h"
 
 enum { LONGEST_BLOCK = 256, WIDEST_LANES = IR_MAX_LANES / 4 };
-
-/* weight = scale * (code - zero) + offset */
-typedef struct {
-    const format_field *code, *scale, *offset;
-    int zero;
-} block_parts;
 
 static const format_field *lone_half(const weight_format *format, const expr_list *list)
 {
@@ -19,7 +14,7 @@ static const format_field *lone_half(const weight_format *format, const expr_lis
     return field->kind == FIELD_F16 && field->count == 1 && field->plain ? field : NULL;
 }
 
-static bool find_parts(const weight_format *format, block_parts *parts)
+bool find_block_parts(const weight_format *format, block_parts *parts)
 {
     format_traits t;
     if (format->table_count || format->elements % WIDEST_LANES || format->bytes < 4 ||
@@ -35,7 +30,7 @@ static bool find_parts(const weight_format *format, block_parts *parts)
            t.code->kind == (centred || parts->offset ? FIELD_UNSIGNED : FIELD_SIGNED);
 }
 
-static bool is_plain_float(const weight_format *format)
+bool is_plain_float(const weight_format *format)
 {
     const format_field *field = format->fields;
     bool plain = format->elements == 1 && format->weight->op == EXPR_FIELD &&
@@ -49,7 +44,7 @@ static bool is_plain_float(const weight_format *format)
 bool encode_possible(const weight_format *format)
 {
     block_parts parts;
-    return is_plain_float(format) || find_parts(format, &parts);
+    return is_plain_float(format) || find_block_parts(format, &parts);
 }
 
 static void store_floats(ir_builder *b, field_kind kind, ir_address to, ir_val x)
@@ -177,7 +172,7 @@ void encode_vectors(ir_builder *b, const weight_format *format, ir_address block
         for (int i = 0; i < count; i++)
             store_floats(b, format->fields[0].kind,
                          ir_past(block, (int64_t)i * lanes * format->bytes), vectors[i]);
-    } else if (find_parts(format, &parts)) {
+    } else if (find_block_parts(format, &parts)) {
         for (int i = 0; i < count; i += format->elements / lanes) {
             encode_block(b, format, &parts, block, vectors + i);
             block = ir_past(block, format->bytes);

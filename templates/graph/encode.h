@@ -5,6 +5,15 @@
 #include "jit/ir.h"
 #include "templates/format.h"
 
+/* weight = scale * (code - zero) + offset */
+typedef struct {
+    const format_field *code, *scale, *offset;
+    int zero;
+} block_parts;
+
+/* The two kinds of format, and either of them. */
+bool is_plain_float(const weight_format *format);
+bool find_block_parts(const weight_format *format, block_parts *parts);
 bool encode_possible(const weight_format *format);
 
 /* `count` vectors of neighbouring elements, which fill whole blocks.

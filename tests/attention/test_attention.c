@@ -60,7 +60,7 @@ static void expect_right(subject *s, const attention_trial *trial)
 {
     trial_poison_output(trial);
     run_trial(s, trial);
-    EXPECT(!trial_compare(trial, s->kernel.plan.integer ? ROUNDED_TOLERANCE : FLOAT_TOLERANCE),
+    EXPECT(!trial_compare(trial, s->kernel.plan.rounds ? ROUNDED_TOLERANCE : FLOAT_TOLERANCE),
            "%s: %s", s->name, bsk_last_error());
 }
 
@@ -78,12 +78,23 @@ static void expect_same_bits(const subject *s, const attention_trial *trial, int
     free(before);
 }
 
-/* Kinds 0 to 2: elements in the lanes, then queries with float and with integer products. */
-static knob_set random_attention_knobs(int kind)
+typedef struct {
+    int lanes, products;
+    const char *format; /* one that takes those products */
+} kernel_kind;
+
+static const kernel_kind kinds[] = {
+    {LANES_ELEMENTS, PRODUCTS_FLOAT32, "f16"}, {LANES_QUERIES, PRODUCTS_FLOAT32, "f16"},
+    {LANES_QUERIES, PRODUCTS_INT16, "f16"},    {LANES_ELEMENTS, PRODUCTS_INT16, "q8_0"},
+    {LANES_ELEMENTS, PRODUCTS_INT16, "q4_0"},  {LANES_ELEMENTS, PRODUCTS_FLOAT16, "f16"}};
+enum { STAGED_INT16 = 2 };
+
+static knob_set random_attention_knobs(const kernel_kind *kind)
 {
-    return (knob_set){{[ATTENTION_LANES] = kind ? LANES_QUERIES : LANES_ELEMENTS,
-                       [ATTENTION_PRODUCTS] = kind == 2 ? PRODUCTS_INT16 : PRODUCTS_FLOAT32,
-                       [ATTENTION_STRIPS] = random_between(1, kind ? 4 : MAX_STRIPS),
+    const int most_strips = kind->lanes == LANES_QUERIES ? 4 : MAX_STRIPS;
+    return (knob_set){{[ATTENTION_LANES] = kind->lanes,
+                       [ATTENTION_PRODUCTS] = kind->products,
+                       [ATTENTION_STRIPS] = random_between(1, most_strips),
                        [ATTENTION_TILE] = 32 << random_between(0, 2),
                        [ATTENTION_QUERIES] = 8 << random_between(0, 6),
                        [ATTENTION_PARTS] = 2 << random_between(0, 2),
@@ -91,9 +102,9 @@ static knob_set random_attention_knobs(int kind)
                        [ATTENTION_PREFETCH] = random_between(0, 1)}};
 }
 
-static int random_size(const char *format, int most)
+static int random_size(const char *format, int products, int most)
 {
-    if (format[0] == 'q')
+    if (format[0] == 'q' || products == PRODUCTS_FLOAT16)
         return 32 * random_between(1, most / 32);
     return random_between(1, random_between(0, 3) ? most : 16);
 }
@@ -106,17 +117,36 @@ static int target_count(void)
     return count;
 }
 
+static subject random_subject(const jit_target *target, const kernel_kind *kind)
+{
+    const bool any_format = kind->lanes == LANES_QUERIES || kind->products == PRODUCTS_FLOAT32;
+    const int own = any_format ? 0 : random_between(1, 3); /* bits: the keys, the values */
+    const int most = target == &target_portable || kind->products == PRODUCTS_FLOAT16 ? 32
+                     : random_between(0, 3)                                           ? 96
+                                            : ATTENTION_MAX_HEAD;
+    const char *formats[2];
+    int sizes[2];
+    for (int i = 0; i < 2; i++) {
+        formats[i] = own >> i & 1 ? kind->format
+                                  : cache_formats[random_below(&test_random, COUNT(cache_formats))];
+        sizes[i] = random_size(formats[i], kind->products, most);
+    }
+    subject s = subject_make(target, formats[0], sizes[0], formats[1], sizes[1],
+                             random_attention_knobs(kind));
+    EXPECT(s.kernel.plan.rounds == (kind->products != PRODUCTS_FLOAT32), "%s: other products",
+           s.name);
+    return s;
+}
+
+/* Every kind on every target, or on every other one. */
 static void random_kernels_match_the_reference(void **state)
 {
-    const int targets = target_count(), kernels = (full_run() ? 18 : 3) * targets;
+    const int targets = target_count(), kernels = (full_run() ? 4 : 1) * COUNT(kinds) * targets;
     for (int i = 0; i < kernels; i++) {
-        const jit_target *target = runnable_target(i / 3 % targets);
-        const char *keys = cache_formats[i % COUNT(cache_formats)];
-        const char *values = cache_formats[random_below(&test_random, COUNT(cache_formats))];
-        const int most = target == &target_portable ? 32 : i % 4 ? 96 : ATTENTION_MAX_HEAD;
-        const int key_size = random_size(keys, most), value_size = random_size(values, most);
-        subject s =
-            subject_make(target, keys, key_size, values, value_size, random_attention_knobs(i % 3));
+        const int target = i / COUNT(kinds) % targets;
+        if (!full_run() && targets > 1 && (i + target) % 2)
+            continue;
+        subject s = random_subject(runnable_target(target), &kinds[i % COUNT(kinds)]);
         for (int round = 0; round < 6; round++) {
             attention_trial trial;
             const trial_case wanted = random_trial_case();
@@ -132,33 +162,38 @@ static void random_kernels_match_the_reference(void **state)
 
 static subject usual_subject(int kind)
 {
-    return subject_make(runnable_target(target_count() - 1), "f16", 64, "f16", 64,
-                        random_attention_knobs(kind));
+    const char *format = kinds[kind].format;
+    return subject_make(runnable_target(target_count() - 1), format, 64, format, 64,
+                        random_attention_knobs(&kinds[kind]));
 }
 
+/* Sets a float16 element, or the scale of its block. */
 static void set_cell(attention_trial *trial, int buffer, int position, int element, uint16_t bits)
 {
-    memcpy(trial->buffers[buffer].bytes + 128 * (size_t)position + 2 * (size_t)element, &bits, 2);
+    const weight_format *format = trial->rows.keys;
+    const int block = (64 * position + element) / format->elements;
+    memcpy(trial->buffers[buffer].bytes + (size_t)block * (size_t)format->bytes, &bits, 2);
 }
 
 static void a_bad_cell_reaches_only_the_tokens_that_see_it(void **state)
 {
     enum { TOKENS = 9, CONTEXT = 45, BAD = 40, NOT_A_NUMBER = 0x7e00, LARGEST = 0x7bff };
-    for (int kind = 0; kind < 3; kind++) {
+    for (int kind = 0; kind < COUNT(kinds); kind++) {
         subject s = usual_subject(kind);
         for (int buffer = TRIAL_K; buffer <= TRIAL_V; buffer++) {
             attention_trial trial;
+            float before[64 * TOKENS];
             EXPECT_OK(trial_make(&trial, &s.rows,
                                  &(trial_case){TOKENS, CONTEXT, 1, 1, 1, .causal = true},
                                  &test_random));
+            expect_right(&s, &trial);
+            const float *output = trial.call.output.base;
+            memcpy(before, output, sizeof before);
             set_cell(&trial, buffer, BAD, 37, NOT_A_NUMBER);
             set_cell(&trial, buffer, BAD + 1, 3, LARGEST);
             run_trial(&s, &trial);
-            const float *output = trial.call.output.base;
             for (int i = 37; i < 64 * TOKENS; i += 64)
-                EXPECT(CONTEXT - TOKENS + i / 64 >= BAD
-                           ? isnan(output[i])
-                           : fabs((double)output[i] - trial.answers.exact[i]) < 1e-5,
+                EXPECT(CONTEXT - TOKENS + i / 64 >= BAD ? isnan(output[i]) : output[i] == before[i],
                        "%s: token %d gives %g", s.name, i / 64, (double)output[i]);
             trial_free(&trial);
         }
@@ -169,7 +204,7 @@ static void a_bad_cell_reaches_only_the_tokens_that_see_it(void **state)
 /* Equal rows give the largest integer sums, and a large scale a softmax with one winner. */
 static void extreme_sums_do_not_overflow(void **state)
 {
-    subject s = usual_subject(2);
+    subject s = usual_subject(STAGED_INT16);
     for (int peaked = 0; peaked < 2; peaked++) {
         attention_trial trial;
         EXPECT_OK(trial_make(&trial, &s.rows, &(trial_case){3, 260, 1, 1, 1}, &test_random));
@@ -202,7 +237,7 @@ static bsk_status run_with_rough_scale(void *user, const attention_trial *trial)
 
 static void the_check_finds_wrong_and_inexact_kernels(void **state)
 {
-    subject s = usual_subject(2);
+    subject s = usual_subject(STAGED_INT16);
     attention_check check = {0};
     double error, limit;
     EXPECT_OK(check_attention(&check, &s.rows, true, run_trial, &s, &error, &limit));
