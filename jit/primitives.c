@@ -195,20 +195,11 @@ static ir_val float_minimum(ir_builder *b, ir_address at, const ir_val *input)
     return ir_select_negative(b, float_order(b, input[0], input[1]), input[0], input[1]);
 }
 
-/* Lane i takes lane i ^ distance. */
-static ir_val mirrored(ir_builder *b, ir_val x, int distance)
-{
-    ir_val lanes[IR_MAX_LANES];
-    for (int i = 0; i < lanes_of(b); i++)
-        lanes[i] = ir_lane(b, x, i ^ distance);
-    return ir_from_lanes(b, lanes, lanes_of(b));
-}
-
 /* Combines with a primitive, or for PRIM_COUNT by adding. */
 static ir_val across_lanes(ir_builder *b, primitive which, ir_val x)
 {
     for (int distance = lanes_of(b) / 2; distance; distance /= 2) {
-        const ir_val other = mirrored(b, x, distance);
+        const ir_val other = ir_mirror(b, x, distance);
         x = which == PRIM_COUNT ? ir_binary(b, IR_ADD, x, other) : ir_apply2(b, which, x, other);
     }
     return x;
@@ -231,7 +222,7 @@ static ir_val sum_lanes(ir_builder *b, ir_address at, const ir_val *input)
 
 static ir_val swap_pairs(ir_builder *b, ir_address at, const ir_val *input)
 {
-    return mirrored(b, input[0], 1);
+    return ir_mirror(b, input[0], 1);
 }
 
 /* Every other run of `run` lanes. */

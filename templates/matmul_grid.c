@@ -6,8 +6,8 @@
 #include "templates/pack.h"
 
 enum { EACH_HALF = 0x00010001, SPREAD = 0x1001, MOST_POINTS = FORMAT_MAX_ENTRIES / STEP };
-/* Past this many permutes for a vector of 16-bit indexes, gathering is quicker. */
 enum { MOST_PAIRS = MAX_PANELS * STEPS / 2 };
+/* For a table of more than this many pairs of vectors, gathering is quicker than permuting. */
 enum { MOST_LEVELS = 4, MOST_PERMUTES = 1 << MOST_LEVELS };
 
 /* A point as the levels of its elements. Element j of a step has the nibble that spreading
@@ -40,8 +40,7 @@ static uint16_t multiplicand(int bits)
     return (uint16_t)((bits & ~0xf0) | ((bits - 16 * excess) & 0xf0));
 }
 
-/* The bits of `ones` where `mask` is set, and else those of `zeros`, which is best not used again.
- */
+/* The bits of `ones` where `mask` is set, and else those of `zeros`. */
 static ir_val merge_bits(ir_builder *b, ir_val mask, ir_val ones, ir_val zeros)
 {
     return ir_accumulate(b, PRIM_MERGE, zeros, ones, mask);

@@ -219,6 +219,10 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
     const int kind = (problem->target->registers > 16) + target_takes_elements(problem->target);
     matmul_knobs knobs = defaults[activations >= ACTIVATIONS_INT8][kind][problem->bucket];
     knobs.value[KNOB_ACTIVATIONS] = activations;
+    /* Sums that start in 16 bits take a third register for each cell. */
+    if (activations >= ACTIVATIONS_INT8 && !has_wide_sums(problem) &&
+        knobs.value[KNOB_PANELS] == MAX_PANELS)
+        knobs.value[KNOB_TOKENS] = 2;
     if (problem->layout->whole && problem->bucket < 2) {
         knobs.value[KNOB_UNPACK] = UNPACK_UNROLLED;
         knobs.value[KNOB_PANELS] = 1;

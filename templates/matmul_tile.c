@@ -340,7 +340,9 @@ static void float_step(tile *t, int step)
     for (int r = 0; r < p->panels; r++)
         weights[r] = load_weights(t->slice, &t->at, r, step);
     for (int half = 0; half < products; half++) {
-        const primitive product = p->slice_scaled ? PRIM_FMA_F16_LOW + half : PRIM_DOT2_BF16;
+        const primitive product = !p->slice_scaled ? PRIM_DOT2_BF16
+                                  : half           ? PRIM_FMA_F16_HIGH
+                                                   : PRIM_FMA_F16_LOW;
         for (int token = 0, cell = 0; token < t->tokens; token++) {
             const ir_val value =
                 factor(t, p->slice_scaled ? IR_U16 : IR_I32, token, products * step + half, 0);

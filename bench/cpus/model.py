@@ -39,7 +39,7 @@ MADD_256 = Peak("vpmaddubsw %ymm14, %ymm15, %ymm{0}", 32)
 CORES = [
     ("cortex-a72", "neon", SMLAL),
     ("neoverse-n1", "neon-dotprod", SDOT),
-    ("apple-m1", "neon-dotprod", SDOT),
+    ("apple-m1", "neon-fp16", SDOT),
     ("neoverse-v1", "neon-i8mm", SMMLA),
     ("neoverse-v2", "neon-i8mm", SMMLA),
     ("znver3", "avx2", MADD_256),
