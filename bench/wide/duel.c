@@ -123,7 +123,7 @@ static bool place_own(side *s, const point *p, ggml_backend_buffer_type_t type)
         return true;
     if (!(s->own = ggml_backend_alloc_ctx_tensors_from_buft(s->layers.own, type)))
         errx(1, "out of memory");
-    if (p->size[ROWS])
+    if (s->layers.weights)
         ggml_backend_buffer_set_usage(s->own, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
     return ggml_backend_supports_op(s->backend, ggml_graph_node(s->graph, -1));
 }

@@ -15,8 +15,9 @@ static ggml_tensor *activations(const layer *l, const point *p)
     return ggml_new_tensor_2d(l->shared, GGML_TYPE_F32, p->size[COLS], p->size[TOKENS]);
 }
 
-static ggml_tensor *weights(const layer *l, const point *p, int64_t matrices)
+static ggml_tensor *weights(layer *l, const point *p, int64_t matrices)
 {
+    l->weights = !named(p, "gather");
     return ggml_new_tensor_3d(l->own, peer_type(p->format), p->size[COLS], p->size[ROWS], matrices);
 }
 
@@ -45,6 +46,7 @@ ggml_tensor *make_experts(layer *l, const point *p)
     return ggml_mul_mat_id(l->shared, weights(l, p, n[EXPERTS]), input, chosen);
 }
 
+/* llama.cpp leaves a table as it is, unless it is tied to the output matrix. */
 ggml_tensor *make_gather(layer *l, const point *p)
 {
     return ggml_get_rows(l->shared, weights(l, p, 1),

@@ -12,6 +12,7 @@ typedef struct {
     struct ggml_context *shared; /* inputs and results, whose memory all layers reuse */
     int64_t choices;
     ggml_tensor *mask; /* causal */
+    bool weights;      /* what it has for itself are, so a back end may pack them */
     bool positive;     /* the numbers must be */
 } layer;
 

@@ -52,7 +52,7 @@ static bool has_failed(const outcome *o)
 
 static void print_entry(const entry *e)
 {
-    printf("%6.2f %10.1f us %-7s ", e->outcome.ratio, 1e6 * e->outcome.seconds,
+    printf("%6.2f %10.2f us %-7s ", e->outcome.ratio, 1e6 * e->outcome.seconds,
            e->tuned ? "tuned" : "untuned");
     point_print(&e->point);
     if (has_failed(&e->outcome))
@@ -88,21 +88,47 @@ static void print_target(const char *what, const tally *t, double target)
                target, tally_mean(t) >= target ? "met" : "MISSED");
 }
 
-/* With too many threads ggml's barriers sleep, which would flatter the mean. */
+/* With too many threads ggml's barriers sleep, which would flatter a mean. */
+static bool counts(const entry *e, int cores)
+{
+    return e->first > 0 && e->point.size[THREADS] <= cores;
+}
+
+static void print_operations(const entry *entries, int count, int cores)
+{
+    printf("\n%-20s %6s %6s %6s  (untuned)\n", "operation", "points", "mean", "lowest");
+    for (int i = 0; point_operation(i); i++) {
+        tally first = {0}, settled = {0};
+        for (const entry *e = entries; e < entries + count; e++) {
+            if (e->point.op != point_operation(i) || e->tuned || !counts(e, cores))
+                continue;
+            tally_add(&first, e->first);
+            tally_add(&settled, e->outcome.ratio);
+        }
+        if (first.count)
+            printf("%-20s %6d %6.2f %6.2f\n", point_operation(i)->name, first.count,
+                   tally_mean(&first), settled.lowest);
+    }
+}
+
 static void print_means(const entry *entries, int count, int cores)
 {
-    tally quantized = {0}, untuned = {0};
+    tally quantized = {0}, large = {0}, untuned = {0};
     for (const entry *e = entries; e < entries + count; e++) {
         const point *p = &e->point;
-        if (e->first == 0 || p->size[THREADS] > cores)
+        if (!counts(e, cores))
             continue;
         if (e->tuned && e[-1].first > 0)
             tally_add(&untuned, e[-1].first / e->first);
-        if (!e->tuned && p->op->make == make_matmul && ggml_is_quantized(peer_type(p->format)))
-            tally_add(&quantized, e->first);
+        if (e->tuned || p->op->make != make_matmul || !ggml_is_quantized(peer_type(p->format)))
+            continue;
+        tally_add(&quantized, e->first);
+        if (p->size[ROWS] * p->size[COLS] >= 1000000)
+            tally_add(&large, e->first);
     }
     putchar('\n');
     print_target("quantized matmul, untuned, over llama.cpp", &quantized, 2);
+    print_target("those of a million weights or more", &large, 2);
     print_target("untuned over tuned", &untuned, 0.8);
 }
 
@@ -165,6 +191,7 @@ int main(int argc, char **argv)
     }
     int failed = 0;
     if (count) {
+        print_operations(entries, count, cores);
         print_means(entries, count, cores);
         failed = print_worst(entries, count);
     }

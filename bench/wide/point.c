@@ -88,7 +88,8 @@ static const char *const written[] = {"f32",  "f16",  "bf16", "q8_0", "q4_0",
 static const operation operations[] = {
     {"matmul", 40, NULL, draw_matrix, make_matmul},
     {"experts", 8, NULL, draw_experts, make_experts},
-    {"gather", 4, NULL, draw_matrix, make_gather},
+    {"gather", 3, NULL, draw_matrix, make_gather},
+    {"gather-tied", 1, NULL, draw_matrix, make_gather},
     {"attention", 12, caches, draw_attention, make_attention},
     {"attention-by-matmul", 4, halves, draw_attention, make_attention_by_matmul},
     {"scatter", 3, written, draw_scatter, make_scatter},
@@ -118,6 +119,11 @@ static const operation operations[] = {
     {"swiglu", 1, floats, draw_row, make_row},
     {"geglu", 1, floats, draw_row, make_row},
 };
+
+const operation *point_operation(int index)
+{
+    return index < COUNT(operations) ? &operations[index] : NULL;
+}
 
 /* What follows "NAME=", or NULL. */
 static const char *value_of(const char *word, const char *name)

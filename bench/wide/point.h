@@ -25,6 +25,8 @@ struct point {
     int64_t size[SIZES]; /* 0 for one that the operation lacks */
 };
 
+/* The operations in turn, then NULL. */
+const operation *point_operation(int index);
 /* Takes a word that point_print writes, such as "tokens=3". False if it is none of those. */
 bool point_pin(point *pins, const char *word);
 /* From drand48, but for what is pinned. Sizes are drawn until the work is within `most_work`. */
