@@ -4,6 +4,7 @@
 
 #include "runtime/weights.h"
 #include "tests/graph/sketch.h"
+#include "tuner/tuner.h"
 
 enum { MOST_ROUNDS = 2000 };
 enum { PLANNING, FUSED, UNFUSED, FIGURES };
@@ -34,11 +35,6 @@ static double run_plans(bsk_plan *const *plans, int count)
     return seconds_now() - start;
 }
 
-static int ascending(const void *x, const void *y)
-{
-    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
-}
-
 /* Returns the rounds. */
 static int time_in_turns(const sketch *s, double seconds, double medians[FIGURES])
 {
@@ -59,10 +55,8 @@ static int time_in_turns(const sketch *s, double seconds, double medians[FIGURES
     }
     for (int i = 0; i < s->node_count; i++)
         bsk_plan_destroy(parts[i]);
-    for (int i = 0; i < FIGURES; i++) {
-        qsort(samples[i], (size_t)rounds, sizeof(double), ascending);
-        medians[i] = samples[i][rounds / 2];
-    }
+    for (int i = 0; i < FIGURES; i++)
+        medians[i] = tuner_median(samples[i], rounds);
     return rounds;
 }
 

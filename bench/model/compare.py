@@ -23,6 +23,7 @@ CASES = [
     ),
     "deep/1b-q4_K_M",
     *(f"{test}/{model}" for test in ("memory", "load") for model in ("1b-q4_K_M", "real")),
+    "sequences/real",
     "perplexity/real",
 ]
 
@@ -139,11 +140,28 @@ def memory(bench: Bench, case: str, model: Path) -> None:
 
 
 def load(bench: Bench, case: str, model: Path) -> None:
-    arguments = ["-p", "0", "-n", "1", "-r", "1", "--no-warmup"]
-    (figures,) = bench.medians(
-        lambda ours: [bench.run("llama-bench", model, arguments, ours).seconds]
-    )
-    row(case, "s", figures, "a process that makes one token")
+    def seconds(tokens: int, ours: bool) -> float:
+        arguments = ["-p", str(tokens), "-n", "0", "-r", "1", "--no-warmup"]
+        return bench.run("llama-bench", model, arguments, ours).seconds
+
+    prompts = (1, 64)
+    both = bench.medians(lambda ours: [seconds(tokens, ours) for tokens in prompts])
+    for figures, tokens in zip(both, prompts, strict=True):
+        row(case, "s", figures, f"a whole process, to the token after a prompt of {tokens}")
+
+
+def sequences(bench: Bench, case: str, model: Path) -> None:
+    """As llama-server's slots are, in one cache."""
+    arguments = ["-c", "8192", "-npp", "512", "-ntg", "32", "-npl", "4,8", "-kvu"]
+
+    def measure(ours: bool) -> list[float]:
+        done = bench.run(
+            "llama-batched-bench", model, [*arguments, "--output-format", "jsonl"], ours
+        )
+        return [json.loads(x)["speed_tg"] for x in done.output.splitlines() if x.startswith("{")]
+
+    for figures, count in zip(bench.medians(measure), (4, 8), strict=True):
+        row(case, "tokens/s", figures, f"generation for {count} sequences at depth 512")
 
 
 def perplexity(bench: Bench, case: str, model: Path) -> None:
@@ -156,7 +174,9 @@ def perplexity(bench: Bench, case: str, model: Path) -> None:
     row(case, "perplexity", (measure(False), measure(True)), "16 chunks of 512 tokens")
 
 
-TESTS = {test.__name__: test for test in (prompt, generation, deep, memory, load, perplexity)}
+TESTS = {
+    test.__name__: test for test in (prompt, generation, deep, sequences, memory, load, perplexity)
+}
 
 
 def main() -> None:

@@ -170,7 +170,7 @@ static void add_adapter(void)
 }
 
 /* Runs of UNIT weights, scaled so that a row of `cols` keeps its input's size. */
-static const char *pool_for(enum ggml_type type, int64_t cols)
+static const char *units_of(enum ggml_type type, int64_t cols)
 {
     static struct {
         enum ggml_type type;
@@ -204,7 +204,7 @@ static void write_tensor(FILE *out, const struct ggml_tensor *tensor)
         for (int64_t i = ggml_nelements(tensor); i > 0; i--)
             fwrite(&(float){mean + deviation * next_bell()}, sizeof(float), 1, out);
     } else {
-        const char *pool = pool_for(tensor->type, tensor->ne[0]);
+        const char *pool = units_of(tensor->type, tensor->ne[0]);
         const size_t unit = ggml_row_size(tensor->type, UNIT);
         for (int64_t i = ggml_nelements(tensor) / UNIT; i > 0; i--)
             fwrite(pool + next_random() % POOL_UNITS * unit, unit, 1, out);

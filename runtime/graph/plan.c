@@ -19,7 +19,7 @@ struct plan_chunk {
 
 void *plan_keep(bsk_plan *plan, const void *bytes, size_t size)
 {
-    const size_t room = (size + LINE - 1) / LINE * LINE;
+    const size_t room = (size_t)round_up((int64_t)size, LINE);
     plan_chunk *chunk = plan->chunks;
     if (!chunk || chunk->used + room > chunk->size) {
         const size_t capacity = room > CHUNK_BYTES ? room : CHUNK_BYTES;
