@@ -154,7 +154,7 @@ BSK_API bsk_status bsk_matmul_strided(const bsk_weights *weights, const float *i
  * its only edges, so a view is just another tensor, and memory may be reused as the app likes. */
 
 #define BSK_MAX_NODES (1 << 16)
-#define BSK_MAX_SOURCES 5
+#define BSK_MAX_SOURCES 6
 
 typedef struct {
     void *data;
@@ -205,7 +205,9 @@ typedef enum {
     BSK_OP_EXPERT_MATMUL,
     /* Queries a [head, tokens, heads, n], keys b [head, context, kv heads, n], values c [value
      * head, context, kv heads, n], a mask (d) [context, tokens, heads or 1, n or 1] that is added
-     * to the scaled scores, and sinks (e) [heads], give [value head, heads, tokens, n]. */
+     * to the scaled scores, and sinks (e) [heads], give [value head, heads, tokens, n]. With i32
+     * lists (f) [context, n or 1], position p is row f[p] of a cache of any length. The mask must
+     * hide a position whose row is out of range. */
     BSK_OP_ATTENTION,
 } bsk_op;
 

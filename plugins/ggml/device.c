@@ -140,12 +140,6 @@ static bool belongs_elsewhere(engine *e, const ggml_tensor *node)
     return !multiplies_weights(node) || !type_packs(e, node->src[0]->type);
 }
 
-/* Refused attention over lists of cache rows, llama.cpp masks the whole cache, which we can run. */
-static bool has_better_form(const ggml_tensor *node)
-{
-    return node->op == GGML_OP_FLASH_ATTN_EXT && node->src[5];
-}
-
 /* llama.cpp's cache of experts fills its table of slots while ggml copies that to a device, and
  * nothing is copied to this one. Refused the look-up, it reads the experts where they are. */
 static bool looks_up_slots(const ggml_tensor *node)
@@ -163,7 +157,7 @@ static bool supports_node(ggml_backend_dev_t device, const ggml_tensor *node)
     const bool supported =
         e->is_gpu ? ggml_op_is_empty(node->op) || ggml_is_empty(node) || will_translate(e, node)
                   : ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(e, node) &&
-                        !has_better_form(node) && !looks_up_slots(node);
+                        !looks_up_slots(node);
     pthread_mutex_unlock(&plugin_lock);
     return supported;
 }

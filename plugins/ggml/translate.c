@@ -172,7 +172,7 @@ static const struct {
     /* Words 0 and 3 ask for precision, which ggml's CPU back end ignores too. */
     [GGML_OP_MUL_MAT] = {BSK_OP_MATMUL, 2, 0x9, matmul},
     [GGML_OP_MUL_MAT_ID] = {BSK_OP_EXPERT_MATMUL, 3, 0x9},
-    [GGML_OP_FLASH_ATTN_EXT] = {BSK_OP_ATTENTION, 5, 0x1d, attention},
+    [GGML_OP_FLASH_ATTN_EXT] = {BSK_OP_ATTENTION, 6, 0x1d, attention},
 };
 
 static bool is_understood(const ggml_tensor *from)

@@ -191,7 +191,7 @@ static void attend(const void *job, int64_t first, int64_t end, runner *r)
 
 attention_call attention_call_of(const graph_node *node)
 {
-    const view *q = node->source, *k = q + 1, *result = &node->result;
+    const view *q = node->source, *k = q + 1, *list = q + 5, *result = &node->result;
     const bsk_node *given = node->given;
     return (attention_call){
         .q = rows_and_heads(q),
@@ -201,14 +201,16 @@ attention_call attention_call_of(const graph_node *node)
         .output = {result->data, result->stride[2], result->stride[1], result->stride[3]},
         .sinks = given->source[4].data,
         .tokens = q->size[1],
-        .context = k->size[1],
+        .context = list->data ? list->size[0] : k->size[1],
         .sequences = q->size[3],
         .kv_heads = k->size[2],
         .group = q->size[2] / k->size[2],
         .causal = given->causal,
         .window = given->window,
         .scale = given->scale != 0 ? given->scale : 1 / sqrtf((float)q->size[0]),
-        .soft_cap = given->soft_cap};
+        .soft_cap = given->soft_cap,
+        .list = {list->data, 4, 0, list->data ? list->stride[1] : 0},
+        .cache_rows = k->size[1]};
 }
 
 static bsk_status bind_attention(bsk_plan *plan, const graph_node *node)

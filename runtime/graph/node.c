@@ -203,15 +203,21 @@ static bsk_status check_experts(format_memo *memo, graph_node *n)
 
 static bsk_status check_attention_sizes(graph_node *n)
 {
-    view *q = n->source, *k = q + 1, *v = q + 2, *mask = q + 3, *sinks = q + 4;
-    const int64_t tokens = q->size[1], heads = q->size[2], context = k->size[1];
+    view *q = n->source, *k = q + 1, *v = q + 2, *mask = q + 3, *sinks = q + 4, *list = q + 5;
+    const int64_t tokens = q->size[1], heads = q->size[2],
+                  context = list->data ? list->size[0] : k->size[1];
     const int64_t scores[4] = {context, tokens, heads, q->size[3]};
-    if (k->size[0] != q->size[0] || heads % k->size[2] || v->size[1] != context)
+    if (k->size[0] != q->size[0] || heads % k->size[2] || v->size[1] != k->size[1])
         return MISFIT("the cache");
     if (!sized(&n->result, v->size[0], heads, tokens, q->size[3]))
         return MISFIT("the result");
     if (sinks->data && !sized(sinks, heads, 1, 1, 1))
         return MISFIT("the sinks");
+    if (list->data && !view_broadcast(list, (int64_t[4]){context, q->size[3], 1, 1}, 1))
+        return MISFIT("the lists");
+    if (list->data && (!short_index(list) || list->stride[0] != 4 ||
+                       (list->low | (uintptr_t)list->stride[1]) % 4))
+        return FAIL(BSK_UNSUPPORTED, "lists are dense, aligned i32");
     if (n->given->window < 0 || (n->given->causal && tokens > context))
         return FAIL(BSK_INVALID, "the window is negative, or the tokens outnumber the context");
     if (v->size[2] != k->size[2] || !view_broadcast(k, scores, 3) ||
@@ -268,7 +274,7 @@ static const op_info ops[] = {
     [BSK_OP_SCATTER] = {"scatter", check_scatter, "ni"},
     [BSK_OP_MATMUL] = {"matmul", check_matmul, "en"},
     [BSK_OP_EXPERT_MATMUL] = {"expert_matmul", check_experts, "wni"},
-    [BSK_OP_ATTENTION] = {"attention", check_attention, "nnnNN"},
+    [BSK_OP_ATTENTION] = {"attention", check_attention, "nnnNNI"},
 };
 
 const op_info *op_describe(bsk_op op)

@@ -1,5 +1,4 @@
-/* The reference evaluator for graphs and row programs: plain C in float64, sharing nothing with the
- * planner. */
+/* The reference for row programs: plain C in float64, sharing nothing with the templates. */
 #pragma once
 
 #include "runtime/context.h"
@@ -15,7 +14,3 @@ void reference_read(const weight_format *format, const uint8_t *row, int64_t str
 /* The same for a format that encode_possible() takes, by the rule in encode.h. */
 void reference_write(const weight_format *format, const double *numbers, int64_t width,
                      uint8_t *row, int64_t stride);
-
-/* Runs nodes that pass bsk_node_check one by one, with every index in range, and writes every
- * result. The context's lock must be free. */
-bsk_status reference_graph(bsk_context *context, const bsk_node *nodes, size_t count);

@@ -51,6 +51,8 @@ static const char *refusal_of(const graph_node *node)
     const bool packed = given->source[0].weights;
     if (given->op > BSK_OP_ATTENTION || (given->op == BSK_OP_MATMUL && !packed))
         return "there is no kernel for this operation without weights";
+    if (given->source[5].data)
+        return "attention takes no lists of rows";
     if (given->op == BSK_OP_GATHER && packed &&
         !(node->result.floats && node->result.stride[0] == 4))
         return "rows of weights are gathered into dense f32 rows";

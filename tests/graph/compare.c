@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "runtime/graph/node.h"
-#include "runtime/graph/reference.h"
 
 void run_nodes(const sketch *s, int first, int count)
 {

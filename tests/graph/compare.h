@@ -3,6 +3,10 @@
 
 #include "tests/graph/sketch.h"
 
+/* reference.c: runs nodes that pass bsk_node_check one by one, with every index in range, and
+ * writes every result. The context's lock must be free. */
+bsk_status reference_graph(bsk_context *context, const bsk_node *nodes, size_t count);
+
 /* Runs `count` nodes as one plan. */
 void run_nodes(const sketch *s, int first, int count);
 

@@ -1,5 +1,5 @@
-sketches = static_library('sketches', 'compare.c', 'decoder.c', 'random_graph.c', 'sketch.c',
-                          dependencies: support_dep)
+sketches = static_library('sketches', 'compare.c', 'decoder.c', 'random_graph.c', 'reference.c',
+                          'sketch.c', dependencies: support_dep)
 foreach name : ['decode', 'decoders', 'flow', 'nodes', 'random', 'rows']
   test('graph-' + name,
        executable('test-' + name, 'test_' + name + '.c', link_with: sketches, dependencies: support_dep),

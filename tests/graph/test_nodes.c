@@ -74,6 +74,30 @@ static void attention_takes_its_options(void **state)
     expect_right(s, 1e-5, "attention");
 }
 
+/* Rows in a run, then every third, then scattered. The first list ends in hidden padding. */
+static void attention_follows_lists(void **state)
+{
+    enum { CONTEXT = 500, CACHE = 900, PADDING = 70, HIDDEN = 0xfc00 };
+    for (int tokens = 1; tokens < 40; tokens += 30) {
+        sketch *s = new_sketch();
+        const bsk_tensor lists = sketch_indices(s, "i32", SIZE(CONTEXT, 2), CACHE);
+        const bsk_tensor mask = sketch_numbers(s, "f16", SIZE(CONTEXT, 1, 1, 2), 0);
+        int32_t *rows = sketch_fill(s, lists);
+        for (int i = 0; i < 300; i++)
+            rows[i] = rows[CONTEXT + 200 + i] = i < 140 ? i + 5 : CACHE - 1 - 3 * (299 - i);
+        for (int i = CONTEXT - PADDING; i < CONTEXT; i++) {
+            rows[i] = i % 9 ? -1 : INT32_MAX;
+            ((uint16_t *)sketch_fill(s, mask))[i] = HIDDEN;
+        }
+        const bsk_tensor q = sketch_numbers(s, NULL, SIZE(32, tokens, 4, 2), 0);
+        const bsk_tensor k = swapped(sketch_numbers(s, "f16", SIZE(32, 2, CACHE), 0), 1, 2);
+        const bsk_tensor v = sketch_numbers(s, "f16", SIZE(32, CACHE, 2), 0);
+        sketch_add(s, (bsk_node){BSK_OP_ATTENTION, .result.size = {32, 4, tokens, 2},
+                                 .source = {q, k, v, mask, none, lists}});
+        expect_right(s, 1e-5, "lists");
+    }
+}
+
 static bsk_tensor floats(float *data, int64_t width, int64_t rows)
 {
     return (bsk_tensor){data, .size = {width, rows}};
@@ -201,9 +225,12 @@ static int end(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(plain_matrices_multiply),     cmocka_unit_test(all_four_dimensions_count),
-        cmocka_unit_test(attention_takes_its_options), cmocka_unit_test(known_answers),
-        cmocka_unit_test(bad_indices_touch_nothing),   cmocka_unit_test(mistakes_are_named)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(plain_matrices_multiply),
+                                       cmocka_unit_test(all_four_dimensions_count),
+                                       cmocka_unit_test(attention_takes_its_options),
+                                       cmocka_unit_test(attention_follows_lists),
+                                       cmocka_unit_test(known_answers),
+                                       cmocka_unit_test(bad_indices_touch_nothing),
+                                       cmocka_unit_test(mistakes_are_named)};
     return cmocka_run_group_tests(tests, start, end);
 }

@@ -3,11 +3,11 @@
 #include <math.h>
 
 #include "runtime/attention/operation.h"
-#include "runtime/graph/reference.h"
 #include "runtime/graph_gpu/worker_attention.h"
 #include "runtime/kernels.h"
 #include "tests/attention/cases.h"
 #include "tests/devices/on_device.h"
+#include "tests/graph/compare.h"
 #include "tests/graph/random_graph.h"
 #include "tests/graph_gpu/twin.h"
 

@@ -56,6 +56,7 @@ class Logits(unittest.TestCase):
             log = self.agree(shape, weights, *options)
             self.assertEqual(left_to_ggml(log), set())
             self.assertNotIn("ggml runs part", log)
+            self.assertNotIn("not supported", log)
             self.assertEqual(set(re.findall(r"splits = (\d+)", log)), {"1"})
 
     def each(self, *options: str, sample: str, weights: str = "f32") -> None:
