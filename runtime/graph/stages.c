@@ -4,7 +4,7 @@
 
 enum {
     LINE = 64,
-    FETCHED_AT_ONCE = 16 * LINE, /* about what a core can have on its way */
+    FETCHED_AT_ONCE = 64 * LINE, /* about what a core can have on its way */
     NOTES_FETCHED = 64 * LINE,
     FETCHED_A_TURN = 8 * LINE,
     FETCHED_AT_MOST = 256 << 10, /* stays in the second cache */
