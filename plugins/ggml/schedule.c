@@ -148,6 +148,17 @@ static void expose_sources(const planner *p, const step *s, bool planned)
     }
 }
 
+/* Of a sort, only the first places are made. Gaps between its rows would keep alive whatever lay
+ * there before, so where nothing outside the plan reads it, the rows close up. */
+static void close_gaps(const planner *p, const ggml_tensor *tensor, bsk_tensor *described)
+{
+    const ggml_tensor *owner = owner_of(tensor);
+    const result *r = result_of(p, owner);
+    if (owner->op == GGML_OP_ARGSORT && r->tensor && !r->kept && r->width < owner->ne[0] &&
+        ggml_is_matrix(owner))
+        described->stride[1] = r->width * described->stride[0];
+}
+
 static bool make_plan(const planner *p, step *s)
 {
     static bool warned;
@@ -159,6 +170,10 @@ static bool make_plan(const planner *p, step *s)
         if (!does_work(node))
             continue;
         p->nodes[i].temporary = !node->view_src && !result_of(p, node)->kept;
+        close_gaps(p, node, &p->nodes[i].result);
+        for (int k = 0; k < BSK_MAX_SOURCES; k++)
+            if (node->src[k])
+                close_gaps(p, node->src[k], &p->nodes[i].source[k]);
         nodes[count++] = p->nodes[i];
     }
     if (bsk_plan_create(p->engine->context, nodes, count, &s->plan) == BSK_OK)

@@ -145,7 +145,7 @@ static void rotate(const evaluation *e, row_place p, double *result)
     }
 }
 
-static void multiply(const evaluation *e, row_place p, double *result)
+static void multiply_row(const evaluation *e, row_place p, double *result)
 {
     const array *a = e->source, *b = a + 1;
     row_place matrix = {0, p.j * a->size[2] / b->size[2], p.k * a->size[3] / b->size[3]};
@@ -209,7 +209,7 @@ static void compute_row(const evaluation *e, row_place p, double *spare)
     case BSK_OP_TOP_K: rank(row_at(a, p), a->size[0], width, result); break;
     case BSK_OP_ROPE: rotate(e, p, result); break;
     case BSK_OP_MATMUL:
-    case BSK_OP_EXPERT_MATMUL: multiply(e, p, result); break;
+    case BSK_OP_EXPERT_MATMUL: multiply_row(e, p, result); break;
     case BSK_OP_ATTENTION: break;
     default: apply_step(e, p, spare, spare + max_i64(a->size[0], width), result); break;
     }
