@@ -34,8 +34,8 @@ const char *gpu_prelude(gpu_dialect dialect)
         "typedef VECTOR(_Float16, 16) f16x16;\ntypedef VECTOR(i16, 4) bf16x4;\n"
         "typedef VECTOR(i16, 8) bf16x8;\ntypedef VECTOR(i16, 16) bf16x16;\n"
         "typedef VECTOR(f32, 4) f32x4;\ntypedef VECTOR(f32, 8) f32x8;\n"
-        "typedef VECTOR(i32, 2) i32x2;\ntypedef VECTOR(i32, 4) i32x4;\ntypedef VECTOR(i32, 8) "
-        "i32x8;\n"
+        "typedef VECTOR(i32, 2) i32x2;\ntypedef VECTOR(i32, 4) i32x4;\n"
+        "typedef VECTOR(i32, 8) i32x8;\n"
         "#define KERNEL(threads, alone) extern \"C\" __attribute__((global, "
         "amdgpu_flat_work_group_size(threads, threads)))\n"
         "#define SHARED(bytes) __attribute__((shared, aligned(16))) u8 shared[bytes]\n"
@@ -272,6 +272,9 @@ static const matrix_unit wmma4_i8 = {RDNA4_SUMS, AMD_OPERANDS(2, 2 * AT_PAIR, 0,
         "w") ", (" sums ")(" WORDS8("s") ")); " SUMS8
 #define DECLARE_DPAS(type, depth, sums)                                                            \
     sums " __attribute__((overloadable)) " DPAS_NAME(type, depth) "(int8, int8, " sums ");\n"
+#define ALL_DPAS                                                                                   \
+    DECLARE_DPAS("f16", "16", "float8")                                                            \
+    DECLARE_DPAS("bf16", "16", "float8") DECLARE_DPAS("i8", "32", "int8")
 
 static const gpu_spellings opencl = {
     &portable,
@@ -300,9 +303,7 @@ static const gpu_spellings xe = {
         [GPU_MATRIX_I8] = DPAS("i8", "32", "int8"),
     },
     "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
-    "int __builtin_IB_dp4a_ss(int, int, int) __attribute__((const));\n" DECLARE_DPAS("f16", "16",
-                                                                                     "float8")
-        DECLARE_DPAS("bf16", "16", "float8") DECLARE_DPAS("i8", "32", "int8")};
+    "int __builtin_IB_dp4a_ss(int, int, int) __attribute__((const));\n" ALL_DPAS};
 
 static const matrix_unit dpas = {
     .rows = 8,

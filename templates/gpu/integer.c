@@ -4,6 +4,8 @@
 #include "templates/gpu/parts.h"
 
 enum { MOST_WORDS = 1 << WORD_BITS, MOST_INSTRUCTIONS = 2 };
+/* A record starts with its steps, as parts of a string. */
+enum { PART_STEPS = 4, PART_BYTES = 4 * PART_STEPS, STEPS_BYTES = 4 * STEPS };
 
 static ir_val group_start(ir_builder *b, const gpu_plan *p, const ir_val *record, int group)
 {
@@ -128,8 +130,7 @@ static ir_val within_group(const trader *x, ir_val word, int step, int group)
     return ir_choose(b, past, gpu_word(b, (uint32_t)steps), word, gpu_word(b, 0));
 }
 
-/* One chunk of a thread's rows. A group takes as many instructions as it spans, one after another.
- */
+/* One chunk of a thread's rows. A group takes as many instructions as it spans. */
 typedef struct {
     ir_val scales[MAX_THREAD_ROWS][MAX_GROUPS], offsets[MAX_THREAD_ROWS][MAX_GROUPS];
     ir_val words[MAX_THREAD_ROWS][MAX_GROUPS][MOST_INSTRUCTIONS][MOST_WORDS]; /* by tile */
@@ -163,18 +164,18 @@ static void gather_weights(const trader *x, const chunk_decoder *rows, int chunk
     }
 }
 
-/* One chunk of a tile of tokens: the lane's words, and the records of its sums but for their steps.
- */
+/* One chunk of a tile of tokens: the lane's words, and its sums' records but for the steps. */
 typedef struct {
     ir_val words[MOST_INSTRUCTIONS][MOST_WORDS];
     ir_val records[MOST_WORDS][CHUNK];
 } chunk_activations;
 
-/* From the start of a chunk's record in token 0. Each 4 steps are a part of a string. */
+/* From the start of a chunk's record in token 0. */
 static int step_offset(const gpu_plan *p, int place, int first_step)
 {
     const int step = first_step + step_at(p->unit, place), token = place % AT_PAIR / AT_TOKEN;
-    return token * p->token_bytes + step / 4 * 16 * SLAB_CHUNKS + step % 4 * 4;
+    return token * p->token_bytes + step / PART_STEPS * PART_BYTES * SLAB_CHUNKS +
+           step % PART_STEPS * 4;
 }
 
 static void load_steps(const trader *x, ir_val records, ir_val chunk, int tile,
@@ -189,7 +190,7 @@ static void load_steps(const trader *x, ir_val records, ir_val chunk, int tile,
         offsets[i] = step_offset(p, operand->lane[i], 0);
     const ir_val lane =
         ir_binary(b, IR_ADD, records, gpu_spread(b, x->t->lane, offsets, LANE_BITS));
-    const ir_address at = ir_at(ir_element(b, lane, chunk, gpu_int(b, 16)),
+    const ir_address at = ir_at(ir_element(b, lane, chunk, gpu_int(b, PART_BYTES)),
                                 (int64_t)tile * p->unit->tokens * p->token_bytes);
     for (int n = 0; n < STEPS / x->unit_steps; n++) {
         for (int word = 0; word < operand->words; word += run) {
@@ -216,8 +217,8 @@ static void load_scales(const gpu_thread *t, ir_val records, ir_val chunk, int t
     for (int i = 0; i < sum_tokens(p->unit); i++) {
         const int token = tile * p->unit->tokens + place_of(p->unit->sums.word, i) / AT_TOKEN;
         string_place s = record_string(p, records, token, chunk);
-        s.at = ir_past(s.at, SLAB);
-        s.bytes -= CHUNK;
+        s.at = ir_past(s.at, (int64_t)SLAB_CHUNKS * STEPS_BYTES);
+        s.bytes -= STEPS_BYTES;
         load_string(t->b, &s, a->records[i] + STEPS);
     }
 }

@@ -1,7 +1,7 @@
 /* Keeping weights and activations inside the range of float16. */
 #include "templates/gpu/decode.h"
 
-enum { TOP_EXPONENT = 14, FRACTION_BITS = 23, ONE_HALF = 126 << FRACTION_BITS };
+enum { TOP_EXPONENT = 14, FRACTION_BITS = 23 };
 
 ir_val larger(ir_builder *b, ir_val x, ir_val y)
 {
@@ -21,23 +21,31 @@ static ir_val magnitude(ir_builder *b, ir_val x)
     return ir_as(b, IR_F32, largest_bits(b, &x, 1));
 }
 
-/* Integral values meet their scale in float16, so that must fit even where they are all 0. So
- * must the gain of bare weights. */
+/* |scale| * `most` + |offset| */
+static ir_val group_bound(const chunk_decoder *d, int group, float most)
+{
+    ir_builder *b = d->b;
+    const ir_val bound = ir_binary(b, IR_MUL, magnitude(b, d->scale[group]), gpu_float(b, most));
+    return d->offset[group].id ? ir_binary(b, IR_ADD, bound, magnitude(b, d->offset[group]))
+                               : bound;
+}
+
+/* A scale must fit even where all weights are 0: in float16 if the values are integral, and else in
+ * a float. The scale of bare weights is their gain, which must fit in float16. */
 ir_val chunk_bound(chunk_decoder *d)
 {
     ir_builder *b = d->b;
     const format_traits *traits = &d->layout->traits;
-    const ir_val most = gpu_float(b, (float)max_i64(max_i64(-traits->low, traits->high), 1));
-    const int count = traits->integral ? CHUNK / d->layout->group : CHUNK;
-    ir_val bounds[CHUNK];
-    for (int i = 0; i < count; i++) {
-        bounds[i] = traits->integral ? ir_binary(b, IR_MUL, magnitude(b, d->scale[i]), most)
-                                     : chunk_weight(d, i);
-        if (traits->integral && d->offset[i].id)
-            bounds[i] = ir_binary(b, IR_ADD, bounds[i], magnitude(b, d->offset[i]));
-    }
-    return larger(b, traits->bare ? gpu_word(b, ONE_HALF) : (ir_val){0},
-                  largest_bits(b, bounds, count));
+    const int most = traits->integral ? (int)max_i64(max_i64(-traits->low, traits->high), 1) : 1;
+    const float share = traits->integral ? 1 : traits->bare ? 0.5f : 0x1p-64f;
+    ir_val bounds[MAX_GROUPS + CHUNK];
+    int count = 0;
+    for (; count < CHUNK / d->layout->group; count++)
+        bounds[count] =
+            ir_binary(b, IR_MUL, group_bound(d, count, (float)most), gpu_float(b, share));
+    for (int i = 0; i < CHUNK && !traits->integral; i++)
+        bounds[count++] = chunk_weight(d, i);
+    return largest_bits(b, bounds, count);
 }
 
 ir_val half_exponent(ir_builder *b, ir_val top)

@@ -390,7 +390,18 @@ static void spread_rows(const test_matrix *m)
             }
         }
     }
-    matrix_decode(m);
+}
+
+/* The row with the largest scales gets only zeros, if its table has one. */
+static void clear_last_row(const format_traits *traits, const test_matrix *m)
+{
+    const weight_format *f = m->format;
+    uint8_t *end = m->bytes + m->size, *row = end - format_row_bytes(f, m->cols);
+    for (int code = 0; traits->kind == VALUE_TABLE && code < traits->table->count; code++)
+        for (uint8_t *block = row; f->entries[traits->table->first + code] == 0 && block < end;
+             block += f->bytes)
+            for (int i = 0; i < traits->code->count; i++)
+                format_set(f, traits->code, i, (uint32_t)code, block);
 }
 
 /* On the target that has the least range. */
@@ -402,6 +413,8 @@ static void expect_any_size(const gpu_layout *layout)
         return;
     const test_matrix m = matrix_make(layout->traits.format, 35, whole_blocks(layout, 500));
     spread_rows(&m);
+    clear_last_row(&layout->traits, &m);
+    matrix_decode(&m);
     guarded_buffer panels = pack(layout, &m);
     shim_module *module = load(matmul_source(&c), c.problem.target);
     test_product p = product_make(&m, INPUT_EXACT, 6, 0);
