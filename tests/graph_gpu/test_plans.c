@@ -95,7 +95,10 @@ static sketch *new_decoder(const decoder_shape *shape, int tokens, int context)
 static void decoders_match_and_compile_once(void **state)
 {
     static const int tokens[] = {2, 11, 29, 1};
-    for (const decoder_shape *d = decoders; d < decoders + COUNT(decoders); d++) {
+    const int first = random_below(&test_random, COUNT(decoders));
+    for (int round = 0; round < (full_run() ? COUNT(decoders) : 1); round++) {
+        const decoder_shape *d = &decoders[(first + round) % COUNT(decoders)];
+        print_message("decoder %d\n", (int)(d - decoders));
         int64_t compiled = 0;
         for (int i = 0; i < COUNT(tokens); i++) {
             expect_right_on(gpu, new_decoder(d, tokens[i], tokens[i] + 100 * i),
