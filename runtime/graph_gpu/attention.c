@@ -52,26 +52,32 @@ bsk_status sequence_add_attention(gpu_sequence *sequence, const gpu_attention *k
                                  (launch_table){&table, sizeof table, TENSORS});
 }
 
+enum { PROMPT_BUCKET = 2 };
 static const token_bucket buckets[] = {{1, 1, 1}, {2, 16, 0.1}, {48, 256, 1}};
 
 static const knob_row knob_rows[GPU_ATTENTION_KNOBS] = {
-    [GPU_ATTENTION_QUERIES] = {"queries", {0}, {{4, 8, 16, KNOB_END}}},
+    [GPU_ATTENTION_QUERIES] = {"queries", {0}, {{4, 8, 16, 32, 64, 128, KNOB_END}}},
     [GPU_ATTENTION_THREADS] = {"threads", {0}, {{64, 128, 256, KNOB_END}}},
     [GPU_ATTENTION_SPLIT] = {"split", {0}, {{1, 2, 4, 8, KNOB_END}}},
+    [GPU_ATTENTION_MATRIX] = {"matrix", {"no", "yes"}, {{0, 1, KNOB_END}}},
 };
 
 static gpu_attention_plan plan_of(const problem_space *space, const knob_set *knobs)
 {
     const problem_shape *shape = space->shape;
-    return (gpu_attention_plan){shape->formats[0]->format, shape->formats[1]->format,
-                                (int)shape->sizes.cols, (int)shape->sizes.value_cols, *knobs};
+    return (gpu_attention_plan){shape->formats[0]->format,
+                                shape->formats[1]->format,
+                                (int)shape->sizes.cols,
+                                (int)shape->sizes.value_cols,
+                                *knobs,
+                                space->gpu};
 }
 
 static bool fit(const problem_space *space, const knob_set *knobs)
 {
     const gpu_attention_plan plan = plan_of(space, knobs);
-    return knobs->value[GPU_ATTENTION_THREADS] <= space->gpu->threads &&
-           gpu_attention_shared_bytes(&plan) <= space->gpu->shared_bytes;
+    return gpu_attention_fits(&plan) &&
+           !(space->float_activations && knobs->value[GPU_ATTENTION_MATRIX]);
 }
 
 static knob_set simplest_knobs(const problem_space *space)
@@ -80,11 +86,30 @@ static knob_set simplest_knobs(const problem_space *space)
         {[GPU_ATTENTION_QUERIES] = 4, [GPU_ATTENTION_THREADS] = 64, [GPU_ATTENTION_SPLIT] = 4}};
 }
 
-/* Blocks of 16 queries spill registers on some chips, so only a search picks them. */
+/* Four waves. They may not fit. */
+static knob_set matrix_knobs(const problem_space *space)
+{
+    return (knob_set){{[GPU_ATTENTION_QUERIES] = 64,
+                       [GPU_ATTENTION_THREADS] = 4 * space->gpu->wave,
+                       [GPU_ATTENTION_SPLIT] = 2,
+                       [GPU_ATTENTION_MATRIX] = 1}};
+}
+
+static int seeds(const problem_space *space, knob_set starts[MAX_SEEDS])
+{
+    starts[0] = matrix_knobs(space);
+    return 1;
+}
+
+/* Without the matrix unit, blocks of 16 queries spill registers on some chips, so only a search
+ * picks them. */
 static knob_set default_knobs(const problem_space *space)
 {
     const int64_t queries = buckets[space->bucket].typical * space->shape->sizes.group;
-    knob_set knobs = simplest_knobs(space);
+    knob_set knobs = matrix_knobs(space);
+    if (space->bucket == PROMPT_BUCKET && space_holds(space, &knobs))
+        return knobs;
+    knobs = simplest_knobs(space);
     knobs.value[GPU_ATTENTION_QUERIES] = queries <= 4 ? 4 : 8;
     knobs.value[GPU_ATTENTION_THREADS] = 128;
     if (!fit(space, &knobs))
@@ -116,7 +141,7 @@ const operation gpu_attention_operation = {
     .name = "gpu-attention",
     .on_gpu = true,
     .kind = BSK_ATTENTION,
-    .revision = 1,
+    .revision = 2,
     .layout = "file",
     .buckets = buckets,
     .bucket_count = sizeof buckets / sizeof *buckets,
@@ -125,6 +150,7 @@ const operation gpu_attention_operation = {
     .fit = fit,
     .default_knobs = default_knobs,
     .simplest_knobs = simplest_knobs,
+    .seeds = seeds,
     .code_knobs = code_knobs,
     .describe = attention_describe,
     .cost = cost,

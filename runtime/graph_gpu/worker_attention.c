@@ -36,11 +36,16 @@ bsk_status run_trial_on_gpu(gpu_device *device, const gpu_attention *kernel,
     return mirror_finish(&m);
 }
 
+double gpu_attention_tolerance(const gpu_attention_plan *plan)
+{
+    return plan->knobs.value[GPU_ATTENTION_MATRIX] ? ROUNDED_TOLERANCE : FLOAT_TOLERANCE;
+}
+
 static gpu_attention kernel_of(const worker_task *task)
 {
     const attention_spec *spec = task->spec;
     return (gpu_attention){{task->formats[0]->format, task->formats[1]->format, spec->key_size,
-                            spec->value_size, task->request->knobs},
+                            spec->value_size, task->request->knobs, task->gpu_target},
                            task->program,
                            task->gpu ? task->gpu->processors : 0};
 }
@@ -59,7 +64,7 @@ static bsk_status run_trial(void *user, const attention_trial *trial)
     kernel.processors = 0;
     bsk_status status = run_trial_on_gpu(task->gpu, &kernel, trial);
     if (status || trial->call.context <= kernel.plan.knobs.value[GPU_ATTENTION_THREADS] ||
-        (status = trial_compare(trial, FLOAT_TOLERANCE)))
+        (status = trial_compare(trial, gpu_attention_tolerance(&kernel.plan))))
         return status;
     trial_poison_output(trial);
     kernel.processors = 1 << 12;
@@ -71,8 +76,8 @@ static bsk_status check(const worker_task *task, worker_reply *reply)
     const gpu_attention_plan plan = kernel_of(task).plan;
     const attention_rows rows = {plan.keys, plan.values, plan.key_size, plan.value_size};
     worker_task own = *task;
-    return check_attention(&kept.check, &rows, false, run_trial, &own, &reply->error,
-                           &reply->error_limit);
+    return check_attention(&kept.check, &rows, plan.knobs.value[GPU_ATTENTION_MATRIX], run_trial,
+                           &own, &reply->error, &reply->error_limit);
 }
 
 static bsk_status ready_buffer(gpu_device *device, gpu_buffer *buffer, int64_t size)

@@ -1,4 +1,6 @@
-/* Threads change roles within a tile. For the scores each has a position, whose key passes through
+/* "attend" with float32 products.
+ *
+ * Threads change roles within a tile. For the scores each has a position, whose key passes through
  * shared memory so that loads coalesce. For the softmax each has a query and a slice of the tile.
  * For the outputs each has a run of elements of all queries, and a share of the positions. */
 #include <math.h>
@@ -22,21 +24,17 @@ typedef struct {
 } shared_layout;
 
 typedef struct {
-    ir_builder *b;
-    const gpu_attention_plan *plan;
-    int queries, threads, value_runs;
+    attention_block k;
+    int threads, value_runs;
     shared_layout at;
-    ir_val shared, thread;
-    ir_val first_query, kv_head, sequence, part;
-    ir_val keys, values;   /* the head's first rows */
-    ir_val tile, end;      /* positions */
+    ir_val shared;
     ir_val maximum, total; /* variables of the thread's query */
     ir_val sums[MOST_QUERIES][RUN];
 } block_state;
 
 static int padded_key_size(const gpu_attention_plan *plan)
 {
-    return (int)ceil_div(plan->key_size, SLICE) * SLICE;
+    return (int)round_up(plan->key_size, SLICE);
 }
 
 static shared_layout lay_out(const gpu_attention_plan *plan)
@@ -49,24 +47,29 @@ static shared_layout lay_out(const gpu_attention_plan *plan)
     at.totals = at.partials + 4 * threads;
     at.decays = at.totals + 4 * threads;
     at.flags = at.decays + 4 * queries;
-    at.bytes = at.flags + 16;
+    at.bytes = at.flags + FLAG_BYTES;
     return at;
 }
 
-int gpu_attention_shared_bytes(const gpu_attention_plan *plan)
+bool attend_fits(const gpu_attention_plan *plan)
+{
+    return plan->knobs.value[GPU_ATTENTION_QUERIES] <= MOST_QUERIES;
+}
+
+int attend_bytes(const gpu_attention_plan *plan)
 {
     return lay_out(plan).bytes;
 }
 
 static ir_address shared_word(const block_state *s, int offset, ir_val index)
 {
-    return ir_past(word_at(s->b, s->shared, index, 4), offset);
+    return ir_past(word_at(s->k.b, s->shared, index, 4), offset);
 }
 
 static ir_val record_member(const block_state *s, ir_val query, ir_kind kind, size_t member)
 {
-    const ir_address record = word_at(s->b, s->shared, query, sizeof(query_record));
-    return ir_load(s->b, ir_scalar(kind), ir_past(record, s->at.records + (int64_t)member));
+    const ir_address record = word_at(s->k.b, s->shared, query, sizeof(query_record));
+    return ir_load(s->k.b, ir_scalar(kind), ir_past(record, s->at.records + (int64_t)member));
 }
 
 static void load_floats(ir_builder *b, ir_address from, int count, ir_val *values)
@@ -88,56 +91,19 @@ static void store_floats(ir_builder *b, ir_address to, int count, const ir_val *
     }
 }
 
-/* Later blocks see more of a causal context, so they start first. */
-static void place_block(block_state *s)
-{
-    ir_builder *b = s->b;
-    const ir_val blocks = COUNT(b, blocks);
-    ir_val block = gpu_apply0(b, GPU_BLOCK_X);
-    s->part = divide(b, &block, blocks);
-    s->kv_head = divide(b, &s->part, COUNT(b, parts));
-    s->sequence = divide(b, &s->kv_head, COUNT(b, kv_heads));
-    block = ir_immediate(b, IR_SUB, ir_binary(b, IR_SUB, blocks, block), 1);
-    s->first_query = ir_immediate(b, IR_MUL, block, s->queries);
-    const ir_val place[3] = {gpu_int(b, 0), s->kv_head, s->sequence};
-    s->keys = tensor_row(b, TENSOR_K, tensor_base(b, TENSOR_K), place);
-    s->values = tensor_row(b, TENSOR_V, tensor_base(b, TENSOR_V), place);
-}
-
-static ir_val query_count(ir_builder *b)
-{
-    const ir_val tokens = COUNT(b, tokens);
-    return ir_binary(b, IR_MUL, tokens, COUNT(b, group));
-}
-
-/* Gives the end of what the block's `query` may see. A ragged block repeats its last query. */
-static ir_val place_query(const block_state *s, ir_val query, ir_val place[3])
-{
-    ir_builder *b = s->b;
-    const ir_val last = ir_immediate(b, IR_SUB, query_count(b), 1), group = COUNT(b, group);
-    ir_val head = ir_min(b, sum_of(b, s->first_query, query), last);
-    place[0] = divide(b, &head, group);
-    place[1] = ir_element(b, head, s->kv_head, group);
-    place[2] = s->sequence;
-    const ir_val later =
-        ir_immediate(b, IR_SUB, ir_binary(b, IR_SUB, COUNT(b, tokens), place[0]), 1);
-    const ir_val unseen = ir_binary(b, IR_MUL, later, COUNT(b, causal));
-    return ir_binary(b, IR_SUB, COUNT(b, context), unseen);
-}
-
 static void write_records(const block_state *s)
 {
     static const attention_operand tensors[] = {TENSOR_Q, TENSOR_MASK, TENSOR_PARTS};
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     ir_val place[3];
-    ir_if_less(b, s->thread, gpu_int(b, s->queries));
+    ir_if_less(b, s->k.thread, gpu_int(b, s->k.queries));
     const ir_address record =
-        ir_past(word_at(b, s->shared, s->thread, sizeof(query_record)), s->at.records);
-    ir_store(b, ir_past(record, offsetof(query_record, end)), place_query(s, s->thread, place));
+        ir_past(word_at(b, s->shared, s->k.thread, sizeof(query_record)), s->at.records);
+    ir_store(b, ir_past(record, offsetof(query_record, end)),
+             place_query(&s->k, s->k.thread, place));
     ir_store(b, ir_past(record, offsetof(query_record, head)), place[1]);
     for (int64_t i = 0; i < 3; i++)
         ir_store(b, ir_past(record, 8 * i), tensor_row(b, tensors[i], ir_index(b, 0), place));
-    ir_store(b, shared_word(s, s->at.flags, ir_immediate(b, IR_AND, s->thread, 3)), gpu_int(b, -1));
     ir_end(b);
     gpu_apply0(b, GPU_BARRIER);
 }
@@ -145,76 +111,32 @@ static void write_records(const block_state *s)
 /* As [element][query], scaled, with zeros past the end. */
 static void load_queries(const block_state *s)
 {
-    ir_builder *b = s->b;
-    const int size = s->plan->key_size, padded = padded_key_size(s->plan);
+    ir_builder *b = s->k.b;
+    const int size = s->k.plan->key_size, padded = padded_key_size(s->k.plan);
     const ir_val scale = times(b, TABLE_FLOAT(b, attention_table, scale), (float)M_LOG2E);
     const ir_val q = tensor_base(b, TENSOR_Q);
-    ir_val element = ir_for(b, s->thread, gpu_int(b, padded * s->queries), s->threads);
+    ir_val element = ir_for(b, s->k.thread, gpu_int(b, padded * s->k.queries), s->threads);
     const ir_val query = divide(b, &element, gpu_int(b, padded));
     const ir_val row = sum_of(b, q, record_member(s, query, IR_I64, offsetof(query_record, q)));
     const ir_val inside = ir_min(b, element, gpu_int(b, size - 1));
     const ir_val value = ir_binary(b, IR_MUL, load_float(b, word_at(b, row, inside, 4)), scale);
     const ir_val kept = ir_choose(b, element, gpu_int(b, size), value, gpu_float(b, 0));
     ir_store(b,
-             shared_word(s, s->at.queries, ir_element(b, query, element, gpu_int(b, s->queries))),
+             shared_word(s, s->at.queries, ir_element(b, query, element, gpu_int(b, s->k.queries))),
              kept);
     ir_end(b);
 }
 
-/* What the mask adds at the thread's position, or minus infinity. Gives 1 if any query sees it. */
-static ir_val load_biases(const block_state *s, ir_val *biases)
-{
-    ir_builder *b = s->b;
-    const ir_val position = sum_of(b, s->tile, s->thread), hidden = gpu_float(b, -INFINITY);
-    const ir_val window = COUNT(b, window), masked = COUNT(b, masked);
-    const ir_val mask = word_at(b, tensor_base(b, TENSOR_MASK), position, 2).base;
-    ir_val seen = gpu_int(b, 0);
-    for (int r = 0; r < s->queries; r++) {
-        const ir_val query = gpu_int(b, r);
-        const ir_val end = record_member(s, query, IR_I32, offsetof(query_record, end));
-        const ir_val age = ir_immediate(b, IR_SUB, ir_binary(b, IR_SUB, end, position), 1);
-        const ir_val recent = ir_choose(b, age, window, gpu_float(b, 0), hidden);
-        const ir_val bias =
-            ir_var(b, ir_choose(b, position, ir_min(b, end, s->end), recent, hidden));
-        const ir_val reach = ir_binary(b, IR_MUL, s->end, masked);
-        ir_if_less(b, position, reach);
-        const ir_val offset = record_member(s, query, IR_I64, offsetof(query_record, mask));
-        const ir_val half = ir_load(b, ir_scalar(IR_U16), ir_at(sum_of(b, mask, offset), 0));
-        const ir_val added = gpu_apply1(b, GPU_FROM_F16, ir_convert(b, IR_U32, half));
-        ir_set(b, bias, ir_choose(b, hidden, ir_get(b, bias), added, hidden));
-        ir_end(b);
-        biases[r] = ir_get(b, bias);
-        seen = ir_choose(b, biases[r], gpu_float(b, -1e5f), seen, gpu_int(b, 1));
-    }
-    return seen;
-}
-
-/* Opens a branch that the whole block takes if any query sees any position of the tile. Tiles take
- * turns with two flags, so a thread that skips ahead disturbs no other. */
-static void if_anything_is_seen(const block_state *s, ir_val seen)
-{
-    ir_builder *b = s->b;
-    const ir_val turn = ir_immediate(b, IR_AND, ir_immediate(b, IR_DIV, s->tile, s->threads), 1);
-    const ir_address flag = shared_word(s, s->at.flags, turn);
-    ir_if_less(b, gpu_int(b, 0), seen);
-    ir_store(b, flag, s->tile);
-    ir_end(b);
-    gpu_apply0(b, GPU_BARRIER);
-    const ir_val latest = ir_load(b, ir_scalar(IR_I32), flag);
-    ir_if_less(b, ir_immediate(b, IR_SUB, s->tile, 1), latest);
-}
-
-/* A run of a row in the tile. What lies past the row or the block's positions repeats the last. */
+/* A run of a row in the tile. What lies past the row's end repeats its last. */
 static void read_run(const block_state *s, attention_operand tensor, ir_val position, ir_val first,
                      ir_val *values)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     const bool key = tensor == TENSOR_K;
-    const weight_format *format = key ? s->plan->keys : s->plan->values;
-    const int size = key ? s->plan->key_size : s->plan->value_size, together = size % RUN ? 1 : RUN;
-    const ir_val last = ir_immediate(b, IR_SUB, s->end, 1);
-    const ir_val inside = ir_min(b, sum_of(b, s->tile, position), last);
-    const ir_val row = gpu_far(b, key ? s->keys : s->values, inside, tensor_stride(b, tensor, 0));
+    const weight_format *format = key ? s->k.plan->keys : s->k.plan->values;
+    const int size = key ? s->k.plan->key_size : s->k.plan->value_size,
+              together = size % RUN ? 1 : RUN;
+    const ir_val row = cache_row(&s->k, tensor, position);
     for (int i = 0; i < RUN; i += together) {
         const ir_val element =
             ir_min(b, ir_immediate(b, IR_ADD, first, i), gpu_int(b, size - together));
@@ -224,9 +146,9 @@ static void read_run(const block_state *s, attention_operand tensor, ir_val posi
 
 static void stage_keys(const block_state *s, ir_val slice)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     const int apart = s->threads / SLICE_RUNS;
-    ir_val run = s->thread, keys[SLICE_RUNS][RUN];
+    ir_val run = s->k.thread, keys[SLICE_RUNS][RUN];
     const ir_val position = divide(b, &run, gpu_int(b, SLICE_RUNS));
     const ir_val first = ir_element(b, slice, run, gpu_int(b, RUN));
     for (int64_t i = 0; i < SLICE_RUNS; i++)
@@ -238,41 +160,35 @@ static void stage_keys(const block_state *s, ir_val slice)
 
 static void add_products(const block_state *s, ir_val slice, const ir_val *scores)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     ir_val key[RUN], queries[MOST_QUERIES];
-    const ir_val own = word_at(b, s->shared, s->thread, KEY_PITCH).base;
+    const ir_val own = word_at(b, s->shared, s->k.thread, KEY_PITCH).base;
     const ir_val element = ir_for(b, gpu_int(b, 0), gpu_int(b, SLICE), RUN);
     load_floats(b, word_at(b, own, element, 4), RUN, key);
-    const ir_address first = word_at(b, s->shared, sum_of(b, slice, element), 4 * s->queries);
+    const ir_address first = word_at(b, s->shared, sum_of(b, slice, element), 4 * s->k.queries);
     for (int i = 0; i < RUN; i++) {
-        load_floats(b, ir_past(first, s->at.queries + 4 * i * s->queries), s->queries, queries);
-        for (int r = 0; r < s->queries; r++)
+        load_floats(b, ir_past(first, s->at.queries + 4 * i * s->k.queries), s->k.queries, queries);
+        for (int r = 0; r < s->k.queries; r++)
             ir_advance(b, scores[r], ir_binary(b, IR_MUL, key[i], queries[r]));
     }
     ir_end(b);
 }
 
 /* Leaves the tile's scores on the stage, as [position][query]. */
-static void score(const block_state *s, const ir_val *biases)
+static void score(const block_state *s, const score_place *places)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     ir_val scores[MOST_QUERIES] = {0};
-    for (int r = 0; r < s->queries; r++)
+    for (int r = 0; r < s->k.queries; r++)
         scores[r] = ir_var(b, gpu_float(b, 0));
-    const ir_val slice = ir_for(b, gpu_int(b, 0), gpu_int(b, padded_key_size(s->plan)), SLICE);
+    const ir_val slice = ir_for(b, gpu_int(b, 0), gpu_int(b, padded_key_size(s->k.plan)), SLICE);
     stage_keys(s, slice);
     gpu_apply0(b, GPU_BARRIER);
     add_products(s, slice, scores);
     gpu_apply0(b, GPU_BARRIER);
     ir_end(b);
-    ir_if_less(b, gpu_int(b, 0), COUNT(b, capped));
-    const ir_val cap = TABLE_FLOAT(b, attention_table, soft_cap);
-    for (int r = 0; r < s->queries; r++)
-        ir_set(b, scores[r], capped_score(b, ir_get(b, scores[r]), cap));
-    ir_end(b);
-    for (int r = 0; r < s->queries; r++)
-        scores[r] = masked_score(b, ir_get(b, scores[r]), biases[r]);
-    store_floats(b, word_at(b, s->shared, s->thread, 4 * s->queries), s->queries, scores);
+    finish_scores(b, places, s->k.queries, scores);
+    store_floats(b, word_at(b, s->shared, s->k.thread, 4 * s->k.queries), s->k.queries, scores);
     gpu_apply0(b, GPU_BARRIER);
 }
 
@@ -280,9 +196,9 @@ static void score(const block_state *s, const ir_val *biases)
 static ir_val over_slices(const block_state *s, int offset, ir_val query, combiner *combine,
                           ir_val first)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     const ir_val result = ir_var(b, first);
-    const ir_val thread = ir_for(b, query, gpu_int(b, s->threads), s->queries);
+    const ir_val thread = ir_for(b, query, gpu_int(b, s->threads), s->k.queries);
     const ir_val next = load_float(b, shared_word(s, offset, thread));
     ir_set(b, result, combine(b, ir_get(b, result), next));
     ir_end(b);
@@ -292,28 +208,28 @@ static ir_val over_slices(const block_state *s, int offset, ir_val query, combin
 /* Turns the scores into weights, and leaves each query's decay. */
 static void weigh(const block_state *s)
 {
-    ir_builder *b = s->b;
-    const ir_address first = shared_word(s, 0, s->thread);
+    ir_builder *b = s->k.b;
+    const ir_address first = shared_word(s, 0, s->k.thread);
     const ir_val before = ir_get(b, s->maximum);
     ir_val scores[MOST_QUERIES] = {0}, largest = before;
-    for (int i = 0; i < s->queries; i++) {
+    for (int i = 0; i < s->k.queries; i++) {
         scores[i] = load_float(b, ir_past(first, 4 * (int64_t)i * s->threads));
         largest = larger_of(b, scores[i], largest);
     }
     ir_store(b, ir_past(first, s->at.partials), largest);
     gpu_apply0(b, GPU_BARRIER);
-    const ir_val query = ir_immediate(b, IR_AND, s->thread, s->queries - 1);
+    const ir_val query = ir_immediate(b, IR_AND, s->k.thread, s->k.queries - 1);
     const ir_val maximum = over_slices(s, s->at.partials, query, larger_of, before);
     const ir_val decay = rescaling(b, before, maximum);
     ir_val total = ir_binary(b, IR_MUL, ir_get(b, s->total), decay);
-    for (int i = 0; i < s->queries; i++) {
+    for (int i = 0; i < s->k.queries; i++) {
         const ir_val weight = rescaling(b, scores[i], maximum);
         ir_store(b, ir_past(first, 4 * (int64_t)i * s->threads), weight);
         total = sum_of(b, total, weight);
     }
     ir_set(b, s->maximum, maximum);
     ir_set(b, s->total, total);
-    ir_if_less(b, s->thread, gpu_int(b, s->queries));
+    ir_if_less(b, s->k.thread, gpu_int(b, s->k.queries));
     ir_store(b, ir_past(first, s->at.decays), decay);
     ir_end(b);
     gpu_apply0(b, GPU_BARRIER);
@@ -321,8 +237,8 @@ static void weigh(const block_state *s)
 
 static void add_run(const block_state *s, const ir_val *weights, const ir_val *run, bool skip_zeros)
 {
-    ir_builder *b = s->b;
-    for (int r = 0; r < s->queries; r++) {
+    ir_builder *b = s->k.b;
+    for (int r = 0; r < s->k.queries; r++) {
         for (int i = 0; i < RUN; i++) {
             const ir_val value =
                 skip_zeros ? ir_choose(b, gpu_float(b, 0), weights[r], run[i], gpu_float(b, 0))
@@ -335,9 +251,9 @@ static void add_run(const block_state *s, const ir_val *weights, const ir_val *r
 /* A value that is not finite must not meet a weight of zero, which is rare enough for a branch. */
 static void add_value(const block_state *s, ir_val position, const ir_val *run)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     ir_val weights[MOST_QUERIES], size = {0};
-    load_floats(b, word_at(b, s->shared, position, 4 * s->queries), s->queries, weights);
+    load_floats(b, word_at(b, s->shared, position, 4 * s->k.queries), s->k.queries, weights);
     for (int i = 0; i < RUN; i++)
         size = ir_combine(b, IR_ADD, size, magnitude(b, run[i]));
     ir_if_less(b, size, gpu_float(b, INFINITY));
@@ -349,14 +265,14 @@ static void add_value(const block_state *s, ir_val position, const ir_val *run)
 
 static void accumulate(const block_state *s)
 {
-    ir_builder *b = s->b;
+    ir_builder *b = s->k.b;
     const int shares = s->threads / s->value_runs;
     ir_val decays[MOST_QUERIES], values[VALUES_IN_FLIGHT][RUN], positions[VALUES_IN_FLIGHT];
-    load_floats(b, ir_at(s->shared, s->at.decays), s->queries, decays);
-    for (int r = 0; r < s->queries; r++)
+    load_floats(b, ir_at(s->shared, s->at.decays), s->k.queries, decays);
+    for (int r = 0; r < s->k.queries; r++)
         for (int i = 0; i < RUN; i++)
             ir_set(b, s->sums[r][i], ir_binary(b, IR_MUL, ir_get(b, s->sums[r][i]), decays[r]));
-    ir_val run = s->thread;
+    ir_val run = s->k.thread;
     const ir_val share = divide(b, &run, gpu_int(b, s->value_runs));
     const ir_val element = ir_immediate(b, IR_MUL, run, RUN);
     const ir_val first =
@@ -372,72 +288,59 @@ static void accumulate(const block_state *s)
 
 static void walk_tiles(block_state *s)
 {
-    ir_builder *b = s->b;
-    ir_val place[3], biases[MOST_QUERIES];
-    const ir_val span = COUNT(b, span), start = ir_binary(b, IR_MUL, s->part, span);
-    const ir_val nearest_end = larger_of(b, place_query(s, gpu_int(b, 0), place), gpu_int(b, 0));
-    const ir_val oldest = ir_binary(b, IR_SUB, nearest_end, COUNT(b, window));
-    const ir_val farthest_end = place_query(s, gpu_int(b, s->queries - 1), place);
-    s->end = ir_min(b, sum_of(b, start, span), farthest_end);
-    s->tile = ir_for(b, larger_of(b, start, oldest), s->end, s->threads);
-    if_anything_is_seen(s, load_biases(s, biases));
-    score(s, biases);
+    ir_builder *b = s->k.b;
+    score_place places[MOST_QUERIES];
+    open_context_tiles(&s->k);
+    const ir_val masks = tensor_base(b, TENSOR_MASK);
+    for (int r = 0; r < s->k.queries; r++) {
+        const ir_val end = record_member(s, gpu_int(b, r), IR_I32, offsetof(query_record, end));
+        const ir_val mask = record_member(s, gpu_int(b, r), IR_I64, offsetof(query_record, mask));
+        places[r] = (score_place){s->k.thread, end, sum_of(b, masks, mask)};
+    }
+    if_anything_is_seen(&s->k, places, s->k.queries);
+    score(s, places);
     weigh(s);
     accumulate(s);
     ir_end(b);
     ir_end(b);
 }
 
-static ir_val part_row(const block_state *s, ir_val query)
+static ir_val outputs_of(const block_state *s, ir_val query)
 {
-    ir_builder *b = s->b;
-    const ir_val offset = record_member(s, query, IR_I64, offsetof(query_record, parts));
-    const ir_val first = sum_of(b, tensor_base(b, TENSOR_PARTS), offset);
-    return word_at(b, first, s->part, 4 * (s->plan->value_size + 2)).base;
+    return part_row(&s->k, record_member(s, query, IR_I64, offsetof(query_record, parts)));
 }
 
-/* Leaves each query's factor in place of its decay. The first part takes the sink. */
+/* Leaves each query's factor in place of its decay. */
 static void close_softmax(const block_state *s, ir_val live)
 {
-    ir_builder *b = s->b;
-    ir_store(b, shared_word(s, s->at.totals, s->thread), ir_get(b, s->total));
+    ir_builder *b = s->k.b;
+    ir_store(b, shared_word(s, s->at.totals, s->k.thread), ir_get(b, s->total));
     gpu_apply0(b, GPU_BARRIER);
-    ir_if_less(b, s->thread, live);
-    const ir_val sink = ir_var(b, gpu_float(b, HIDDEN_SCORE));
-    ir_if_less(b, s->part, COUNT(b, sinks));
-    const ir_val head = record_member(s, s->thread, IR_I32, offsetof(query_record, head));
-    const ir_val given = load_float(b, word_at(b, tensor_base(b, TENSOR_SINKS), head, 4));
-    ir_set(b, sink, larger_of(b, gpu_float(b, HIDDEN_SCORE), times(b, given, (float)M_LOG2E)));
-    ir_end(b);
-    const ir_val seen = ir_get(b, s->maximum), extra = ir_get(b, sink);
-    const ir_val maximum = larger_of(b, seen, extra), decay = rescaling(b, seen, maximum);
-    const ir_val sum = over_slices(s, s->at.totals, s->thread, sum_of, gpu_float(b, 0));
-    const ir_val total = ir_fma(b, sum, decay, rescaling(b, extra, maximum));
-    const ir_val factor = ir_binary(b, IR_DIV, decay, sum_of(b, total, gpu_float(b, 1e-30f)));
-    ir_store(b, shared_word(s, s->at.decays, s->thread), factor);
-    ir_if_less(b, gpu_int(b, 1), COUNT(b, parts));
-    const ir_address after = ir_at(part_row(s, s->thread), 4 * (int64_t)s->plan->value_size);
-    ir_store(b, after, maximum);
-    ir_store(b, ir_past(after, 4), total);
-    ir_end(b);
+    ir_if_less(b, s->k.thread, live);
+    const ir_val head = record_member(s, s->k.thread, IR_I32, offsetof(query_record, head));
+    const ir_val sum = over_slices(s, s->at.totals, s->k.thread, sum_of, gpu_float(b, 0));
+    const ir_val row = outputs_of(s, s->k.thread);
+    const ir_val factor = close_query(&s->k, head, row, ir_get(b, s->maximum), sum);
+    ir_store(b, shared_word(s, s->at.decays, s->k.thread), factor);
     ir_end(b);
 }
 
 /* The shares of RUN queries at a time meet on the stage. */
 static void write_outputs(const block_state *s, int first, ir_val live)
 {
-    ir_builder *b = s->b;
-    const int size = s->plan->value_size, width = RUN * s->value_runs, pitch = RUN * s->threads;
+    ir_builder *b = s->k.b;
+    const int size = s->k.plan->value_size, width = RUN * s->value_runs, pitch = RUN * s->threads;
     for (int r = 0; r < RUN; r++) {
         ir_val run[RUN];
         for (int i = 0; i < RUN; i++)
             run[i] = ir_get(b, s->sums[first + r][i]);
-        store_floats(b, ir_past(word_at(b, s->shared, s->thread, 4 * RUN), 4 * (int64_t)r * pitch),
+        store_floats(b,
+                     ir_past(word_at(b, s->shared, s->k.thread, 4 * RUN), 4 * (int64_t)r * pitch),
                      RUN, run);
     }
     gpu_apply0(b, GPU_BARRIER);
     const ir_val count = ir_min(b, ir_immediate(b, IR_SUB, live, first), gpu_int(b, RUN));
-    ir_val element = ir_for(b, s->thread, ir_immediate(b, IR_MUL, count, size), s->threads);
+    ir_val element = ir_for(b, s->k.thread, ir_immediate(b, IR_MUL, count, size), s->threads);
     const ir_val r = divide(b, &element, gpu_int(b, size)),
                  query = ir_immediate(b, IR_ADD, r, first);
     const ir_val shares = word_at(b, s->shared, r, 4 * pitch).base,
@@ -447,36 +350,34 @@ static void write_outputs(const block_state *s, int first, ir_val live)
     ir_end(b);
     const ir_val factor = load_float(b, shared_word(s, s->at.decays, query));
     const ir_val output = ir_binary(b, IR_MUL, ir_get(b, sum), factor);
-    ir_store(b, word_at(b, part_row(s, query), element, 4), output);
+    ir_store(b, word_at(b, outputs_of(s, query), element, 4), output);
     ir_end(b);
     gpu_apply0(b, GPU_BARRIER);
 }
 
 void build_attend(ir_builder *b, const gpu_attention_plan *plan)
 {
-    block_state s = {b,
-                     plan,
-                     plan->knobs.value[GPU_ATTENTION_QUERIES],
-                     plan->knobs.value[GPU_ATTENTION_THREADS],
+    const int threads = plan->knobs.value[GPU_ATTENTION_THREADS];
+    block_state s = {{b, plan, plan->knobs.value[GPU_ATTENTION_QUERIES], threads},
+                     threads,
                      VALUES_IN_FLIGHT,
                      lay_out(plan)};
     while (RUN * s.value_runs < plan->value_size)
         s.value_runs *= 2;
     open_kernel(b, "attend", s.threads);
     s.shared = ir_stack(b, s.at.bytes);
-    s.thread = gpu_apply0(b, GPU_THREAD);
-    place_block(&s);
+    s.k.flags = ir_immediate(b, IR_ADD, s.shared, s.at.flags);
+    place_block(&s.k);
     write_records(&s);
     load_queries(&s);
     s.maximum = ir_var(b, gpu_float(b, LOWEST_MAXIMUM));
     s.total = ir_var(b, gpu_float(b, 0));
-    for (int i = 0; i < s.queries * RUN; i++)
+    for (int i = 0; i < s.k.queries * RUN; i++)
         s.sums[i / RUN][i % RUN] = ir_var(b, gpu_float(b, 0));
     walk_tiles(&s);
-    const ir_val left = ir_binary(b, IR_SUB, query_count(b), s.first_query);
-    const ir_val live = ir_min(b, left, gpu_int(b, s.queries));
+    const ir_val live = live_queries(&s.k);
     close_softmax(&s, live);
-    for (int first = 0; first < s.queries; first += RUN)
+    for (int first = 0; first < s.k.queries; first += RUN)
         write_outputs(&s, first, live);
     close_kernel(b);
 }

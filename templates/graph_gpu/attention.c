@@ -62,9 +62,26 @@ static void build_join(ir_builder *b, const gpu_attention_plan *plan)
     close_kernel(b);
 }
 
+static bool uses_matrix(const gpu_attention_plan *plan)
+{
+    return plan->knobs.value[GPU_ATTENTION_MATRIX];
+}
+
+static int shared_bytes(const gpu_attention_plan *plan)
+{
+    return (uses_matrix(plan) ? attend_matrix_bytes : attend_bytes)(plan);
+}
+
+bool gpu_attention_fits(const gpu_attention_plan *plan)
+{
+    return (uses_matrix(plan) ? attend_matrix_fits : attend_fits)(plan) &&
+           plan->knobs.value[GPU_ATTENTION_THREADS] <= plan->target->threads &&
+           shared_bytes(plan) <= plan->target->shared_bytes;
+}
+
 void gpu_attention_build(ir_builder *b, const gpu_attention_plan *plan)
 {
-    build_attend(b, plan);
+    (uses_matrix(plan) ? build_attend_matrix : build_attend)(b, plan);
     build_join(b, plan);
 }
 
@@ -95,7 +112,7 @@ int gpu_attention_launches(const gpu_attention_plan *plan, const attention_table
     launches[0] = (gpu_launch){"attend",
                                {t->blocks * t->parts * heads, 1, 1},
                                plan->knobs.value[GPU_ATTENTION_THREADS],
-                               gpu_attention_shared_bytes(plan)};
+                               shared_bytes(plan)};
     launches[1] = (gpu_launch){"join", {t->tokens * t->group * heads, 1, 1}, JOIN_THREADS};
     return t->parts > 1 ? 2 : 1;
 }

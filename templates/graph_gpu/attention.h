@@ -1,17 +1,18 @@
 /* The GPU attention template. A block of "attend" takes a few queries of one head of the cache
  * over one part of the context, a tile at a time. If there are several parts, "join" then merges
- * them in order. Products are float32. The table is as in kernels.h. */
+ * them in order. The table is as in kernels.h. */
 #pragma once
 
 #include "templates/graph_gpu/kernels.h"
 #include "templates/knobs.h"
 
-typedef enum {
+enum {
     GPU_ATTENTION_QUERIES, /* of a block */
-    GPU_ATTENTION_THREADS, /* of a block, and the positions in a tile */
+    GPU_ATTENTION_THREADS, /* of a block, and without the matrix unit the positions in a tile */
     GPU_ATTENTION_SPLIT,   /* blocks for each processor, to be reached by splitting the context */
+    GPU_ATTENTION_MATRIX,  /* whether the matrix unit multiplies, and rounds queries and weights */
     GPU_ATTENTION_KNOBS,
-} gpu_attention_knob;
+};
 
 typedef enum {
     TENSOR_Q,
@@ -38,11 +39,12 @@ typedef struct {
     const weight_format *keys, *values;
     int key_size, value_size;
     knob_set knobs;
+    const gpu_target *target;
 } gpu_attention_plan;
 
 /* To which the rows of a cache must be aligned. */
 int gpu_cache_alignment(const weight_format *format, int size);
-int gpu_attention_shared_bytes(const gpu_attention_plan *plan);
+bool gpu_attention_fits(const gpu_attention_plan *plan);
 void gpu_attention_build(ir_builder *b, const gpu_attention_plan *plan);
 
 /* Also fills TENSOR_PARTS. Returns the bytes whose address it then still needs, if any. */

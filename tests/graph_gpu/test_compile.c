@@ -26,7 +26,7 @@ static void build_attention(ir_builder *b, const gpu_target *target, const char 
     const knob_set knobs = shape.operation->default_knobs(&space);
     const weight_format *cache = shape.formats[0]->format;
     EXPECT(space_holds(&space, &knobs), "the default does not fit %s", target->name);
-    gpu_attention_build(b, &(gpu_attention_plan){cache, cache, 128, 128, knobs});
+    gpu_attention_build(b, &(gpu_attention_plan){cache, cache, 128, 128, knobs, target});
 }
 
 static void build_one_token(ir_builder *b, const gpu_target *target)

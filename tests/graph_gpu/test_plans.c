@@ -274,7 +274,8 @@ static void expect_right_attention(const bsk_shape *wanted, knob_set knobs)
     problem_spec spec;
     context_enter(gpu);
     EXPECT_OK(find_shape(gpu, wanted, &shape));
-    const problem_space space = shape_space(gpu, shape, 0);
+    problem_space space = shape_space(gpu, shape, 0);
+    space.float_activations = false;
     const kernel_request request = space_request(&space, &knobs, &spec);
     EXPECT(space_holds(&space, &knobs), "the knobs do not fit");
     EXPECT_OK(kernel_ready(gpu, &request, &entry));
@@ -282,14 +283,14 @@ static void expect_right_attention(const bsk_shape *wanted, knob_set knobs)
                                  (int)wanted->cols, (int)wanted->value_cols};
     for (int round = 0; round < 8; round++) {
         const gpu_attention kernel = {
-            {rows.keys, rows.values, rows.key_size, rows.value_size, knobs},
+            {rows.keys, rows.values, rows.key_size, rows.value_size, knobs, space.gpu},
             entry->program,
             random_between(1, 100)};
         const trial_case c = random_trial_case();
         attention_trial trial;
         EXPECT_OK(trial_make(&trial, &rows, &c, &test_random));
         EXPECT_OK(run_trial_on_gpu(gpu->gpu, &kernel, &trial));
-        EXPECT_OK(trial_compare(&trial, FLOAT_TOLERANCE));
+        EXPECT_OK(trial_compare(&trial, gpu_attention_tolerance(&kernel.plan)));
         trial_free(&trial);
     }
     context_leave(gpu, BSK_OK);
@@ -312,6 +313,27 @@ static void attention_matches_the_reference(void **state)
     EXPECT(result.seconds > 0, "no time for %s", result.knobs);
 }
 
+/* On a device whose unit suits. The others must refuse. */
+static void matrix_units_are_right_in_attention(void **state)
+{
+    static const int sizes[] = {80, 16, 128, 192};
+    const gpu_target *target = gpu->gpu->target;
+    weight_format *halves = builtin_format("f16");
+    for (int i = 0; i < (full_run() ? COUNT(sizes) : 1); i++) {
+        const int waves = i % 2 ? 4 : 2;
+        const knob_set knobs = {{16 * waves, target->wave * waves, 4, 1}};
+        const bool suits =
+            target->dialect != GPU_OPENCL && target->unit && target->unit->weights.words < 8;
+        assert_int_equal(gpu_attention_fits(&(gpu_attention_plan){halves, halves, sizes[i],
+                                                                  sizes[i], knobs, target}),
+                         suits);
+        if (suits)
+            expect_right_attention(
+                &(bsk_shape){"f16", 1, sizes[i], 1, BSK_ATTENTION, "f16", sizes[i]}, knobs);
+    }
+    free(halves);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -320,6 +342,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(rows_of_any_width_are_right),
         cmocka_unit_test(formats_are_read_in_place),
         cmocka_unit_test(attention_matches_the_reference),
+        cmocka_unit_test(matrix_units_are_right_in_attention),
         cmocka_unit_test(any_graph_matches_the_reference),
         cmocka_unit_test(experts_are_right_or_zeros),
         cmocka_unit_test(layers_are_five_passes),
