@@ -1,6 +1,8 @@
 /* What ggml sees: a registry of devices, and their back ends. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "plugin.h"
 
@@ -82,21 +84,24 @@ static const char *device_description(ggml_backend_dev_t device)
     return e->is_gpu ? e->info.model : ggml_backend_dev_description(host_cpu());
 }
 
-/* As ggml does for the CPU, it counts all of a GPU's memory as free. */
 static void device_memory(ggml_backend_dev_t device, size_t *free_bytes, size_t *total)
 {
     const engine *e = device->context;
-    if (e->is_gpu)
-        *free_bytes = *total = (size_t)e->info.memory_bytes;
-    else
+    bsk_device_info now = {0};
+    if (!e->is_gpu) {
         ggml_backend_dev_memory(host_cpu(), free_bytes, total);
+        return;
+    }
+    bsk_device_describe(e->context, &now);
+    *free_bytes = (size_t)now.free_bytes;
+    *total = (size_t)e->info.memory_bytes;
 }
 
-/* As an accelerator the CPU would get only the multiplies, and lose flash attention. */
+/* As an accelerator the CPU would get only the multiplies, and lose flash attention. For GPUs,
+ * see add_gpu(). */
 static enum ggml_backend_dev_type device_type(ggml_backend_dev_t device)
 {
-    const engine *e = device->context;
-    return e->is_gpu ? GGML_BACKEND_DEVICE_TYPE_GPU : GGML_BACKEND_DEVICE_TYPE_IGPU;
+    return GGML_BACKEND_DEVICE_TYPE_IGPU;
 }
 
 static ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t device)
@@ -220,15 +225,58 @@ static void add_engine(ggml_backend_reg_t registry)
     buffers_describe(e);
 }
 
-/* Only on request: listing GPUs starts their drivers, and llama.cpp uses any that it is shown. */
-static void add_gpus(ggml_backend_reg_t registry)
+/* Left to itself, llama.cpp takes integrated GPUs of one registry only, and meets the CPU's first.
+ * So it takes these only when they are named. */
+static void add_gpu(const char *name)
 {
-    const char *wanted = getenv("BESPOKE_GPUS"), *name;
-    if (!wanted || !*wanted || strcmp(wanted, "0") == 0)
-        return;
-    for (int i = 1; engine_count < MOST_DEVICES && (name = bsk_device_name(i)); i++)
-        if (host_open_gpu(&engines[engine_count], name))
-            add_engine(registry);
+    static struct ggml_backend_reg registry = {
+        GGML_BACKEND_API_VERSION, {registry_name, device_count, device_at, function_named}};
+    for (size_t i = 0; i < engine_count; i++)
+        if (strcasecmp(engines[i].info.name, name) == 0)
+            return;
+    if (engine_count < MOST_DEVICES && host_open_gpu(&engines[engine_count], name))
+        add_engine(&registry);
+}
+
+static void add_all_gpus(void)
+{
+    for (int i = 1; bsk_device_name(i); i++)
+        add_gpu(bsk_device_name(i));
+}
+
+/* Of the host's device names, only ours have a colon. */
+static void add_named_gpus(const char *list)
+{
+    for (size_t length; list && *list; list += length + (list[length] != 0)) {
+        char name[sizeof engines->info.name];
+        length = strcspn(list, ",/");
+        snprintf(name, sizeof name, "%.*s", (int)length, list);
+        if (strchr(name, ':'))
+            add_gpu(name);
+    }
+}
+
+/* A driver takes tens of megabytes and up to seconds to start, so only those start that the user
+ * asks about. ggml counts devices before it looks one up, which leaves the command line to tell. */
+static void add_wanted_gpus(void)
+{
+    const char *all = getenv("BESPOKE_GPUS");
+    if (all && *all && strcmp(all, "0") != 0)
+        add_all_gpus();
+    add_named_gpus(getenv("LLAMA_ARG_DEVICE"));
+    FILE *arguments = fopen("/proc/self/cmdline", "re");
+    char *word = NULL;
+    size_t size;
+    for (bool devices = false; arguments && getdelim(&word, &size, 0, arguments) > 0;) {
+        if (strcmp(word, "--list-devices") == 0)
+            add_all_gpus();
+        else if (devices)
+            add_named_gpus(word);
+        devices = word[0] == '-' && strstr(word, "dev");
+    }
+    free(word);
+    if (arguments)
+        fclose(arguments);
 }
 
 ggml_backend_reg_t ggml_backend_init(void)
@@ -238,7 +286,7 @@ ggml_backend_reg_t ggml_backend_init(void)
     pthread_mutex_lock(&plugin_lock);
     if (!engine_count && host_open(engines)) {
         add_engine(&registry);
-        add_gpus(&registry);
+        add_wanted_gpus();
     }
     pthread_mutex_unlock(&plugin_lock);
     return engine_count ? &registry : NULL;
