@@ -155,14 +155,30 @@ static bool looks_up_slots(const ggml_tensor *node)
            ggml_backend_buffer_is_host(table->buffer);
 }
 
+/* llama.cpp places a rotation's divisors by asking about one whose parameters are all zero. Left on
+ * the CPU, they would cut each layer's graph twice. */
+static bool places_divisors(const ggml_tensor *node)
+{
+    const ggml_tensor *divisors = node->src[2];
+    return node->op == GGML_OP_ROPE && divisors && divisors->buffer && !divisors->buffer->size;
+}
+
+static bool gpu_supports(engine *e, const ggml_tensor *node)
+{
+    enum { EXPERT_ROWS = 32 };
+    if (node->op == GGML_OP_MUL_MAT_ID && node->src[0]->ne[1] % EXPERT_ROWS)
+        return false;
+    return ggml_op_is_empty(node->op) || ggml_is_empty(node) || places_divisors(node) ||
+           will_translate(e, node);
+}
+
 static bool supports_node(ggml_backend_dev_t device, const ggml_tensor *node)
 {
     engine *e = device->context;
     pthread_mutex_lock(&plugin_lock);
-    const bool supported =
-        e->is_gpu ? ggml_op_is_empty(node->op) || ggml_is_empty(node) || will_translate(e, node)
-                  : ggml_backend_dev_supports_op(host_cpu(), node) && !belongs_elsewhere(e, node) &&
-                        !looks_up_slots(node);
+    const bool supported = e->is_gpu ? gpu_supports(e, node)
+                                     : ggml_backend_dev_supports_op(host_cpu(), node) &&
+                                           !belongs_elsewhere(e, node) && !looks_up_slots(node);
     pthread_mutex_unlock(&plugin_lock);
     return supported;
 }
