@@ -37,7 +37,8 @@ static int number(const char *name, int otherwise)
 
 static void log_warnings(enum ggml_log_level level, const char *text, void *user)
 {
-    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR || strstr(text, "splits = "))
+    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR || strstr(text, "splits = ") ||
+        strstr(text, "using device"))
         fputs(text, stderr);
 }
 
@@ -148,7 +149,7 @@ static session run(const char *path, ggml_backend_dev_t device)
 {
     ggml_backend_dev_t devices[] = {device, NULL};
     struct llama_model_params params = llama_model_default_params();
-    params.devices = devices;
+    params.devices = device && option("own-choice") ? NULL : devices;
     params.n_gpu_layers = number("layers", -1);
     params.load_mode = option("no-mmap") ? LLAMA_LOAD_MODE_NONE : LLAMA_LOAD_MODE_AUTO;
     const struct llama_model_tensor_buft_override experts[] = {

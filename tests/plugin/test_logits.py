@@ -113,12 +113,23 @@ class Logits(unittest.TestCase):
     def test_allocation_that_fails(self) -> None:
         self.assertIn("cannot allocate", self.agree("llama", "q8_0", "address-limit"))
 
+    def test_gpu_is_offered_when_named_but_never_taken(self) -> None:
+        options = "device=opencl:0", "own-choice"
+        with self.assertRaisesRegex(AssertionError, r"GGML_ASSERT\(device\)"):
+            compare(model("llama", "q8_0"), *options, GGML_NO_BACKTRACE="1")
+        log = self.agree("llama", "q8_0", *options, "--device", "opencl:0")
+        self.assertEqual(re.findall(r"using device (\S+)", log), ["Bespoke"])
+
     if FULL:  # PoCL takes a second or more for each kernel
 
         def test_gpu(self) -> None:
             log = self.agree("qwen3moe", "q8_0", "device=opencl:0", "no-mmap", BESPOKE_GPUS="1")
             self.assertIn("expert_matmul", log)
             self.assertIn("attention", log)
+
+        def test_gpu_takes_a_rotation_with_divisors(self) -> None:
+            log = self.agree("llama", "q8_0", "device=opencl:0", BESPOKE_GPUS="1")
+            self.assertIn("> matmul rope* | matmul scatter* | matmul rope scatter*", log)
 
 
 class FirstRun(unittest.TestCase):
