@@ -5,12 +5,15 @@
 #include "templates/graph/rows.h"
 
 enum { MOST_ROWS = 4, MOST_TOKENS = 4, RUN = 32 /* elements that are decoded at once */ };
+/* Rows are prefetched a tile ahead, and short ones further: a cache's keys lie too far apart for
+ * the hardware to follow. */
+enum { SHORT_ROW = 512, SHORT_ROWS_AHEAD = 16, LINE = 64 };
 
 typedef struct {
     ir_builder *b;
     const weight_format *format;
     int lanes, trip, rows, tokens;
-    ir_val row_numbers[MOST_ROWS], matrix[MOST_ROWS];
+    ir_val row_numbers[MOST_ROWS], matrix[MOST_ROWS], ahead;
     ir_val sums[MOST_ROWS][MOST_TOKENS];
 } dot_tile;
 
@@ -52,6 +55,9 @@ static void add_columns(const dot_tile *t, const ir_val *inputs, ir_val column, 
     ir_val matrix[MOST_ROWS] = {0}, input[MOST_TOKENS] = {0};
     for (int r = 0; r < t->rows; r++) {
         matrix[r] = ir_element(b, t->matrix[r], block, ir_index(b, f->bytes));
+        const ir_val later = ir_binary(b, IR_ADD, matrix[r], t->ahead);
+        for (int byte = 0; byte < t->trip / f->elements * f->bytes; byte += LINE)
+            ir_read(b, PRIM_PREFETCH_FAR, ir_at(later, byte));
         matrix[r] = remaining.id ? padded(b, matrix[r], remaining, f->bytes) : matrix[r];
     }
     for (int i = 0; i < t->tokens; i++) {
@@ -65,6 +71,27 @@ static ir_val token_row(ir_builder *b, int base, int stride, ir_val first, int t
 {
     const ir_val start = ir_arg(b, IR_PTR, base), step = ir_arg(b, IR_I64, stride);
     return ir_element(b, start, ir_immediate(b, IR_ADD, first, token), step);
+}
+
+/* Vectors are folded in pairs, until each lane has one whole sum. */
+static void store_tile(const dot_tile *t, ir_val first_token)
+{
+    ir_builder *b = t->b;
+    ir_val sums[MOST_ROWS * MOST_TOKENS] = {0};
+    for (int i = 0; i < t->rows * t->tokens; i++)
+        sums[i] = ir_get(b, t->sums[i % t->rows][i / t->rows]);
+    for (int width = t->lanes, count = t->rows * t->tokens; width > 1; width /= 2) {
+        for (int i = 0; i < count; i += 2)
+            sums[i / 2] = ir_apply2(b, PRIM_ADD_PAIRS, sums[i], sums[i + (i + 1 < count)]);
+        count = (count + 1) / 2;
+    }
+    for (int token = 0, i = 0; token < t->tokens; token++) {
+        const ir_val output = token_row(b, DOTS_OUTPUT, DOTS_OUTPUT_STRIDE, first_token, token);
+        for (int r = 0; r < t->rows; r++, i++) {
+            const ir_val sum = ir_lane(b, sums[i / t->lanes], i % t->lanes);
+            ir_store(b, ir_at(ir_element(b, output, t->row_numbers[r], ir_index(b, 4)), 0), sum);
+        }
+    }
 }
 
 static void multiply_tile(dot_tile *t, ir_val first_token)
@@ -85,14 +112,7 @@ static void multiply_tile(dot_tile *t, ir_val first_token)
         add_columns(t, inputs, whole, ir_binary(b, IR_SUB, cols, whole));
         ir_end(b);
     }
-    for (int i = 0; i < t->tokens; i++) {
-        const ir_val output = token_row(b, DOTS_OUTPUT, DOTS_OUTPUT_STRIDE, first_token, i);
-        for (int r = 0; r < t->rows; r++) {
-            const ir_val sum =
-                ir_lane(b, ir_apply1(b, PRIM_FSUM_LANES, ir_get(b, t->sums[r][i])), 0);
-            ir_store(b, ir_at(ir_element(b, output, t->row_numbers[r], ir_index(b, 4)), 0), sum);
-        }
-    }
+    store_tile(t, first_token);
 }
 
 void dots_build(ir_builder *b, const weight_format *format)
@@ -104,19 +124,26 @@ void dots_build(ir_builder *b, const weight_format *format)
     const ir_val rows = ir_arg(b, IR_I64, DOTS_ROWS), tokens = ir_arg(b, IR_I64, DOTS_TOKENS);
     const ir_val matrix = ir_arg(b, IR_PTR, DOTS_MATRIX),
                  stride = ir_arg(b, IR_I64, DOTS_MATRIX_STRIDE);
-    const ir_val last = ir_immediate(b, IR_SUB, rows, 1),
-                 whole = ir_immediate(b, IR_AND, tokens, -MOST_TOKENS);
+    const ir_val last = ir_immediate(b, IR_SUB, rows, 1), cols = ir_arg(b, IR_I64, DOTS_COLS);
+    const ir_val short_row = ir_index(b, SHORT_ROW), near = ir_immediate(b, IR_MUL, stride, t.rows);
+    t.ahead =
+        ir_choose(b, cols, short_row, ir_immediate(b, IR_MUL, stride, SHORT_ROWS_AHEAD), near);
     const ir_val first = ir_for(b, ir_index(b, 0), rows, t.rows);
     for (int r = 0; r < t.rows; r++) { /* a tile that reaches past the rows does the last again */
         t.row_numbers[r] = ir_min(b, ir_immediate(b, IR_ADD, first, r), last);
         t.matrix[r] = ir_element(b, matrix, t.row_numbers[r], stride);
     }
-    t.tokens = MOST_TOKENS;
-    multiply_tile(&t, ir_for(b, ir_index(b, 0), whole, MOST_TOKENS));
-    ir_end(b);
-    t.tokens = 1;
-    multiply_tile(&t, ir_for(b, whole, tokens, 1));
-    ir_end(b);
+    /* The decoding of blocks is too long to write out for every count of tokens. */
+    const ir_val next = ir_var(b, ir_index(b, 0));
+    for (t.tokens = MOST_TOKENS; t.tokens > 0;
+         t.tokens -= format->elements > 1 ? MOST_TOKENS - 1 : 1) {
+        const ir_val start = ir_get(b, next);
+        const ir_val token =
+            ir_for(b, start, ir_immediate(b, IR_SUB, tokens, t.tokens - 1), t.tokens);
+        multiply_tile(&t, token);
+        ir_set(b, next, ir_immediate(b, IR_ADD, token, t.tokens));
+        ir_end(b);
+    }
     ir_end(b);
     ir_end(b);
 }
