@@ -159,8 +159,11 @@ contest_result take_turns(double (*turn)(void *user, int runner), void *user, in
         for (int i = round; i < round + runners; i++)
             samples[i % runners][round] = turn(user, i % runners);
     contest_result result = {median(samples[0], rounds), HUGE_VAL};
-    for (int runner = 1; runner < runners; runner++)
-        result.peer = fmin(result.peer, median(samples[runner], rounds));
+    for (int runner = 0; runner < runners; runner++) {
+        const double middle = median(samples[runner], rounds); /* which sorts them */
+        result.peer = runner ? fmin(result.peer, middle) : result.peer;
+        result.spread = fmax(result.spread, middle / samples[runner][0]);
+    }
     return result;
 }
 

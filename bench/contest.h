@@ -29,6 +29,7 @@ void contest_destroy(contest *c);
 /* Median seconds of one multiply; for the peer, on its fastest path. */
 typedef struct {
     double ours, peer;
+    double spread; /* the most that any runner's median time is over its least */
 } contest_result;
 contest_result contest_time(contest *c, int64_t tokens, int rounds);
 /* Relative L2 errors against float64; for the peer, on its most exact path. */

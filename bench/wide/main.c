@@ -10,7 +10,8 @@
 #include "measure.h"
 
 enum { WORST = 12, TUNED_ONE_IN = 4 };
-static const double noise = 0.05, most_difference = 0.05;
+static const double noise = 0.05, most_difference = 0.05, most_spread = 1.5;
+static int cores;
 
 static const char usage[] =
     "usage: sweep [points=N] [seed=N] [budget=SECONDS] [work=MULTIPLY_ADDS] [compile=1] [PIN]...\n"
@@ -50,6 +51,12 @@ static bool has_failed(const outcome *o)
     return o->ratio == 0 || !(o->difference < most_difference);
 }
 
+/* Other work on a core slows ggml, whose threads wait for each other, far more than Bespoke. */
+static bool is_steady(const point *p, const outcome *o)
+{
+    return o->spread < most_spread || p->size[THREADS] > cores;
+}
+
 static void print_entry(const entry *e)
 {
     printf("%6.2f %10.2f us %-7s ", e->outcome.ratio, 1e6 * e->outcome.seconds,
@@ -57,7 +64,7 @@ static void print_entry(const entry *e)
     point_print(&e->point);
     if (has_failed(&e->outcome))
         printf(e->outcome.ratio > 0 ? "  DIFFERS by %.2g" : "  FAILED", e->outcome.difference);
-    putchar('\n');
+    puts(is_steady(&e->point, &e->outcome) ? "" : "  (unsteady)");
 }
 
 static int worst_first(const void *x, const void *y)
@@ -67,14 +74,22 @@ static int worst_first(const void *x, const void *y)
     return (first > second) - (first < second);
 }
 
+static outcome measure_steadily(const point *p, bool tuned)
+{
+    outcome o = measure(p, tuned);
+    for (int again = 0; again < 2 && !is_steady(p, &o); again++)
+        o = measure(p, tuned);
+    return o;
+}
+
 /* A point that looks slower gets the median of three processes. */
 static entry race(const point *p, bool tuned)
 {
-    entry tries[3] = {{*p, tuned, .outcome = measure(p, tuned)}};
+    entry tries[3] = {{*p, tuned, .outcome = measure_steadily(p, tuned)}};
     tries[0].first = tries[0].outcome.ratio;
     const bool again = tries[0].first < 1 && !has_failed(&tries[0].outcome);
     for (int i = 1; again && i < 3; i++)
-        tries[i] = (entry){*p, tuned, tries[0].first, measure(p, tuned)};
+        tries[i] = (entry){*p, tuned, tries[0].first, measure_steadily(p, tuned)};
     if (again)
         qsort(tries, 3, sizeof *tries, worst_first);
     print_entry(&tries[again]);
@@ -89,18 +104,18 @@ static void print_target(const char *what, const tally *t, double target)
 }
 
 /* With too many threads ggml's barriers sleep, which would flatter a mean. */
-static bool counts(const entry *e, int cores)
+static bool counts(const entry *e)
 {
-    return e->first > 0 && e->point.size[THREADS] <= cores;
+    return e->first > 0 && e->point.size[THREADS] <= cores && is_steady(&e->point, &e->outcome);
 }
 
-static void print_operations(const entry *entries, int count, int cores)
+static void print_operations(const entry *entries, int count)
 {
     printf("\n%-20s %6s %6s %6s  (untuned)\n", "operation", "points", "mean", "lowest");
     for (int i = 0; point_operation(i); i++) {
         tally first = {0}, settled = {0};
         for (const entry *e = entries; e < entries + count; e++) {
-            if (e->point.op != point_operation(i) || e->tuned || !counts(e, cores))
+            if (e->point.op != point_operation(i) || e->tuned || !counts(e))
                 continue;
             tally_add(&first, e->first);
             tally_add(&settled, e->outcome.ratio);
@@ -111,14 +126,14 @@ static void print_operations(const entry *entries, int count, int cores)
     }
 }
 
-static void print_means(const entry *entries, int count, int cores)
+static void print_means(const entry *entries, int count)
 {
     tally quantized = {0}, large = {0}, untuned = {0};
     for (const entry *e = entries; e < entries + count; e++) {
         const point *p = &e->point;
-        if (!counts(e, cores))
+        if (!counts(e))
             continue;
-        if (e->tuned && e[-1].first > 0)
+        if (e->tuned && counts(e - 1))
             tally_add(&untuned, e[-1].first / e->first);
         if (e->tuned || p->op->make != make_matmul || !ggml_is_quantized(peer_type(p->format)))
             continue;
@@ -168,7 +183,8 @@ int main(int argc, char **argv)
         if (!take_setting(argv[i]) && !point_pin(&pins, argv[i]))
             errx(2, "what is '%s'?\n%s", argv[i], usage);
     peer_start();
-    const int cores = count_cores(), points = (int)fmin(point_count, 1e6);
+    cores = count_cores();
+    const int points = (int)fmin(point_count, 1e6);
     entry *entries = allocate(2 * (size_t)points * sizeof *entries);
     int count = 0;
     printf("seed=%.0f\n", seed);
@@ -191,8 +207,8 @@ int main(int argc, char **argv)
     }
     int failed = 0;
     if (count) {
-        print_operations(entries, count, cores);
-        print_means(entries, count, cores);
+        print_operations(entries, count);
+        print_means(entries, count);
         failed = print_worst(entries, count);
     }
     free(entries);

@@ -48,8 +48,10 @@ static contest_result race_matmul(const point *p)
     contest_create(&c, context, NULL, &shape);
     if (p->via == VIA_API)
         return contest_time(&c, p->size[TOKENS], rounds_for(p));
-    const double before = contest_time(&c, p->size[TOKENS], 3).peer, ours = command_seconds(p);
-    return (contest_result){ours, sqrt(before * contest_time(&c, p->size[TOKENS], 3).peer)};
+    const contest_result before = contest_time(&c, p->size[TOKENS], 3);
+    const double ours = command_seconds(p), after = contest_time(&c, p->size[TOKENS], 3).peer;
+    return (contest_result){ours, sqrt(before.peer * after),
+                            fmax(before.peer, after) / fmin(before.peer, after)};
 }
 
 static void race(const point *p, outcome *o)
@@ -57,6 +59,7 @@ static void race(const point *p, outcome *o)
     const contest_result time =
         p->via == VIA_PLUGIN ? duel_time(p, rounds_for(p), &o->difference) : race_matmul(p);
     o->seconds = time.ours;
+    o->spread = time.spread;
     o->ratio = time.peer / time.ours;
 }
 

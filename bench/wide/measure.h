@@ -4,9 +4,9 @@
 #include "point.h"
 
 typedef struct {
-    double ratio; /* Bespoke's speed over llama.cpp's; 0 if the process failed */
-    double seconds;
-    double difference; /* relative L2, between the two results; 0 if they were not compared */
+    double ratio;           /* Bespoke's speed over llama.cpp's; 0 if the process failed */
+    double seconds, spread; /* as in contest_result */
+    double difference;      /* relative L2, between the two results; 0 if they were not compared */
 } outcome;
 
 /* The sweep has two caches of its own, and only one of them ever holds a tuned choice. */
