@@ -109,25 +109,38 @@ def prompt(bench: Bench, case: str, model: Path) -> None:
     row(case, "tokens/s", bench.medians(lambda ours: bench.speeds(model, PROMPT, ours))[0])
 
 
-def generation(bench: Bench, case: str, model: Path) -> None:
+def position_bytes(bench: Bench, model: Path) -> float:
+    """Of the cache of keys and values."""
+    log = bench.run("llama-bench", model, ["-p", "1", "-n", "0", "-r", "1", "-v"], False).output
+    mebibytes, cells = re.findall(r"size = +([\d.]+) MiB \( *(\d+) cells", log)[0]
+    return float(mebibytes) * 2**20 / int(cells)
+
+
+def streaming(
+    bench: Bench, model: Path, arguments: list[str], depth: int
+) -> tuple[list[tuple[float, float]], str]:
+    """The speeds, of which generation's is the last, and its share of the best read bandwidth."""
     rates = []
 
     def measure(ours: bool) -> list[float]:
         rates.append(bench.bandwidth())
-        return bench.speeds(model, GENERATION, ours)
+        return bench.speeds(model, [*arguments, "-d", str(depth)], ours)
 
-    (figures,) = bench.medians(measure)
-    # A token reads all of a dense model with tied embeddings, and nothing else of any size.
-    share = figures[1] * model.stat().st_size / max(rates)
-    note = "" if "moe" in case else f"{share:.0%} of {max(rates) / 1e9:.1f} GB/s"
-    row(case, "tokens/s", figures, note)
+    both = bench.medians(measure)
+    # A token reads the cache and all of a dense model with tied embeddings, and little else.
+    read = model.stat().st_size + depth * position_bytes(bench, model)
+    return both, f"{both[-1][1] * read / max(rates):.0%} of {max(rates) / 1e9:.1f} GB/s"
+
+
+def generation(bench: Bench, case: str, model: Path) -> None:
+    (figures,), share = streaming(bench, model, GENERATION, 0)
+    row(case, "tokens/s", figures, "" if "moe" in case else share)
 
 
 def deep(bench: Bench, case: str, model: Path) -> None:
-    arguments = ["-p", "512", "-n", "64", "-d", "4096"]
-    both = bench.medians(lambda ours: bench.speeds(model, arguments, ours))
-    for figures, note in zip(both, ("prompt", "generation"), strict=True):
-        row(case, "tokens/s", figures, f"{note} at depth 4096")
+    (prompts, tokens), share = streaming(bench, model, ["-p", "512", "-n", "64"], 4096)
+    row(case, "tokens/s", prompts, "prompt at depth 4096")
+    row(case, "tokens/s", tokens, f"generation at depth 4096, {share}")
 
 
 def memory(bench: Bench, case: str, model: Path) -> None:
