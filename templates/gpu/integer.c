@@ -233,7 +233,7 @@ static void multiply_tile(const trader *x, const chunk_weights *w, int tile,
     ir_val dots[MOST_WORDS][MAX_GROUPS] = {0}, operands[3 * MOST_WORDS];
     for (int group = 0; group < CHUNK / p->layout->group; group++) {
         for (int i = 0; i < count; i++)
-            operands[i] = ir_var(b, group_start(b, p, a->records[i % tokens], group));
+            operands[i] = ir_var(b, group_start(b, p, a->records[i & (tokens - 1)], group));
         for (int n = 0; n < STEPS / x->unit_steps; n++) {
             memcpy(operands + count, w->words[tile][group][n], MOST_WORDS * sizeof *operands);
             memcpy(operands + count + words, a->words[n], MOST_WORDS * sizeof *operands);
@@ -245,7 +245,8 @@ static void multiply_tile(const trader *x, const chunk_weights *w, int tile,
     }
     for (int i = 0; i < count; i++) {
         const int row = row_at(p, tile, place_of(p->unit->sums.word, i));
-        add_groups(b, p, dots[i], w->scales[row], w->offsets[row], a->records[i % tokens], sums[i]);
+        add_groups(b, p, dots[i], w->scales[row], w->offsets[row], a->records[i & (tokens - 1)],
+                   sums[i]);
     }
 }
 

@@ -409,7 +409,7 @@ shim_module *shim_load(const char *source, const gpu_target *target)
                          copy, commit, wait_for_groups, gate_init, gate_arrive, gate_wait};
     *(const shim_calls **)dlsym(handle, "shim") = &calls;
     /* Without a matrix instruction, the halves of a wave of 64 may be at different places. */
-    *module = (shim_module){handle, target, strstr(source, "MATRIX_I8(") ? target->wave : TEAM};
+    *module = (shim_module){handle, target, strstr(source, "MATRIX_") ? target->wave : TEAM};
     return module;
 }
 

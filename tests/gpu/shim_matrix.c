@@ -193,7 +193,7 @@ bool shim_multiply(const char *target, const shim_operands *const *lanes)
     if (!gather(lanes, in->lanes, in->weights_are_b * in->b_elements, in->a_elements, in->a, &a) ||
         !gather(lanes, in->lanes, !in->weights_are_b * in->a_elements, in->b_elements, in->b, &b))
         return false;
-    for (int i = 0; i < 2 && in->bits == 16 && strcmp(target, "gfx90a") == 0; i++)
+    for (int i = 0; i < 2 && lanes[0]->widen && strcmp(target, "gfx90a") == 0; i++)
         flush_subnormals(i ? &a : &b, lanes[0]->widen(0x3c00) < 1 ? 0x1p-126f : 0x1p-14f);
     accumulate(in, lanes, 0, lanes[0]->count, &a, &b);
     return true;

@@ -76,7 +76,7 @@ static char *disassemble(const gpu_target *target, const kernel_binary *binary)
 
 static void expect_instruction(const gpu_case *c, const char *text, bool wanted, const char *name)
 {
-    EXPECT(!wanted || strstr(text, name), "%s has no %s", c->name, name);
+    EXPECT(!wanted || (name && strstr(text, name)), "%s has no %s", c->name, name);
 }
 
 static void expect_instructions(const gpu_case *c, const mnemonics *names, const char *text)
