@@ -27,17 +27,19 @@ static layer new_layers(int count)
     return (layer){ggml_init(params), ggml_init(params)};
 }
 
-#define EACH_TENSOR(t, context)                                                                    \
-    for (ggml_tensor * (t) = ggml_get_first_tensor(context); (t);                                  \
-         (t) = ggml_get_next_tensor(context, t))
+/* After NULL comes the first. */
+static ggml_tensor *next_in(const struct ggml_context *context, ggml_tensor *t)
+{
+    return t ? ggml_get_next_tensor(context, t) : ggml_get_first_tensor(context);
+}
 
 static int count_layers(const point *p)
 {
     layer one = new_layers(1);
     p->op->make(&one, p);
     double bytes = 1;
-    EACH_TENSOR(t, one.own)
-    bytes += (double)ggml_nbytes(t);
+    for (ggml_tensor *t = NULL; (t = next_in(one.own, t));)
+        bytes += (double)ggml_nbytes(t);
     ggml_free(one.own);
     ggml_free(one.shared);
     if (p->size[EXPERTS]) /* only the chosen ones are read */
@@ -90,27 +92,27 @@ static void fill_input(const layer *l, const point *p, ggml_tensor *t)
 static void place_shared(const side *s, const point *p, ggml_backend_buffer_type_t type)
 {
     struct ggml_context *context = s->layers.shared;
-    ggml_tensor *first[TENSORS_A_LAYER];
+    ggml_tensor *before = NULL; /* by one layer */
     size_t count = 0, size = 0, index = 0;
-    EACH_TENSOR(t, context)
-    count++;
+    for (ggml_tensor *t = NULL; (t = next_in(context, t));)
+        count++;
     count /= (size_t)s->layer_count;
-    EACH_TENSOR(t, context)
-    size += index++ < count && !t->view_src ? GGML_PAD(ggml_nbytes(t), (size_t)64) : 0;
+    for (ggml_tensor *t = NULL; (t = next_in(context, t));)
+        size += index++ < count && !t->view_src ? GGML_PAD(ggml_nbytes(t), (size_t)64) : 0;
     ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(type, size + 64);
     if (!buffer)
         errx(1, "out of memory");
     ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
     struct ggml_tallocr allocator = ggml_tallocr_new(buffer);
     index = 0;
-    EACH_TENSOR(t, context)
-    {
+    for (ggml_tensor *t = NULL; (t = next_in(context, t));) {
+        before = index < count ? NULL : next_in(context, before);
         if (t->view_src)
             ggml_backend_view_init(t);
         else if (index < count)
-            ggml_tallocr_alloc(&allocator, first[index] = t);
+            ggml_tallocr_alloc(&allocator, t);
         else
-            ggml_backend_tensor_alloc(buffer, t, first[index % count]->data);
+            ggml_backend_tensor_alloc(buffer, t, before->data);
         if (index++ >= count * (size_t)(s->layer_count - 1) && t->op == GGML_OP_NONE)
             fill_input(&s->layers, p, t);
     }
@@ -152,8 +154,7 @@ static bool make_side(side *s, const point *p, int layers, ggml_backend_dev_t de
     srand48(seed);
     place_shared(s, p, ggml_backend_dev_buffer_type(device));
     void *bytes = NULL;
-    EACH_TENSOR(t, s->layers.own)
-    {
+    for (ggml_tensor *t = NULL; (t = next_in(s->layers.own, t));) {
         if (!bytes)
             fill_random(t->type, bytes = allocate(ggml_nbytes(t)), ggml_nbytes(t), 1);
         ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
@@ -205,7 +206,7 @@ contest_result duel_time(const point *p, int rounds, double *difference)
     static side sides[1 + MAX_PATHS];
     const long seed = lrand48();
     const int layers = count_layers(p);
-    const bool may_repack = p->op->make == make_matmul || p->op->make == make_experts;
+    const bool may_repack = point_is_matmul(p) || p->op->make == make_experts;
     int count = 1;
     make_ours(sides, p, layers, seed);
     for (int path = 0; path < (may_repack ? MAX_PATHS : 1) && peer_buffer_type(path); path++)

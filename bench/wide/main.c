@@ -135,7 +135,7 @@ static void print_means(const entry *entries, int count)
             continue;
         if (e->tuned && counts(e - 1))
             tally_add(&untuned, e[-1].first / e->first);
-        if (e->tuned || p->op->make != make_matmul || !ggml_is_quantized(peer_type(p->format)))
+        if (e->tuned || !point_is_matmul(p) || !ggml_is_quantized(peer_type(p->format)))
             continue;
         tally_add(&quantized, e->first);
         if (p->size[ROWS] * p->size[COLS] >= 1000000)

@@ -118,7 +118,7 @@ void measure_compile(const point *p, bool tuned)
 {
     if (!in_child(tuned))
         return;
-    if (p->op->make == make_matmul)
+    if (point_is_matmul(p))
         tune(p, BSK_NO_SEARCH);
     else
         duel_compile(p);

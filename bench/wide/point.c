@@ -210,8 +210,8 @@ point point_draw(const point *pins, int cores, double most_work)
         if (!(p.format = draw_format(p.op, pins->format)) && pins->op)
             return p;
     }
-    p.via = p.op->make != make_matmul ? VIA_PLUGIN
-            : pins->via               ? pins->via
+    p.via = !point_is_matmul(&p) ? VIA_PLUGIN
+            : pins->via          ? pins->via
                         : (route)ANY_OF(VIA_PLUGIN, VIA_PLUGIN, VIA_API, VIA_API, VIA_COMMAND);
     p.size[THREADS] = !below(8) ? 4 * cores : !below(4) ? 1 : cores;
     p.size[TOKENS] = pins->size[TOKENS] ? pins->size[TOKENS]
@@ -232,6 +232,11 @@ void point_print(const point *p)
             printf(" %s=%lld", size_names[name], (long long)p->size[name]);
 }
 
+bool point_is_matmul(const point *p)
+{
+    return p->op->make == make_matmul;
+}
+
 double point_work(const point *p)
 {
     const int64_t *n = p->size;
@@ -240,7 +245,7 @@ double point_work(const point *p)
         return 8 * elements * (double)(n[GROUP] * n[CONTEXT]);
     if (n[EXPERTS])
         return elements * (double)(n[ROWS] * experts_used(p));
-    return elements * (p->op->make == make_matmul ? (double)n[ROWS] : work_an_element);
+    return elements * (point_is_matmul(p) ? (double)n[ROWS] : work_an_element);
 }
 
 bool point_shape(const point *p, bsk_shape *shape)
@@ -253,5 +258,5 @@ bool point_shape(const point *p, bsk_shape *shape)
                          1,
                          attends ? BSK_ATTENTION : BSK_MATMUL,
                          .group = n[GROUP]};
-    return attends || p->op->make == make_matmul;
+    return attends || point_is_matmul(p);
 }

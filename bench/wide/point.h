@@ -33,6 +33,7 @@ bool point_pin(point *pins, const char *word);
 point point_draw(const point *pins, int cores, double most_work);
 void point_print(const point *p);
 
+bool point_is_matmul(const point *p);
 /* In multiply-adds, or what would take as long. */
 double point_work(const point *p);
 /* False if the operation has nothing to tune. */

@@ -70,7 +70,8 @@ static void multiplies_allocate_nothing(void **state)
     enum { ROWS = 100, COLS = 256, MOST_TOKENS = 1100 };
     static float input[MOST_TOKENS * COLS], output[MOST_TOKENS * ROWS];
     bsk_context *context = open_context((bsk_context_params){.threads = 3});
-    test_matrix m = matrix_make(builtin_format("q8_0"), ROWS, COLS);
+    weight_format *format = builtin_format("q8_0");
+    test_matrix m = matrix_make(format, ROWS, COLS);
     bsk_weights *weights = create_weights(context, &m);
     EXPECT_OK(bsk_prepare(context));
     start_counting();
@@ -81,6 +82,7 @@ static void multiplies_allocate_nothing(void **state)
     }
     bsk_weights_destroy(weights);
     matrix_free(&m);
+    format_free(format);
     bsk_context_destroy(context);
 }
 
