@@ -18,6 +18,14 @@ ir_val ir_lanes(ir_builder *b, const int32_t *values)
     return ir_from_lanes(b, lanes, count);
 }
 
+ir_val ir_lane_numbers(ir_builder *b, int first)
+{
+    int32_t numbers[IR_MAX_LANES];
+    for (int lane = 0; lane < IR_MAX_LANES; lane++)
+        numbers[lane] = first + lane;
+    return ir_lanes(b, numbers);
+}
+
 ir_val ir_mirror(ir_builder *b, ir_val x, int distance)
 {
     const int count = ir_type_of(b, x).lanes;
@@ -36,6 +44,14 @@ ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no)
     return ir_as(b, ir_type_of(b, yes).kind, chosen);
 }
 
+ir_val ir_polynomial(ir_builder *b, ir_val x, const float *coefficients, int count)
+{
+    ir_val sum = ir_floats(b, coefficients[0]);
+    for (int i = 1; i < count; i++)
+        sum = ir_fma(b, sum, x, ir_floats(b, coefficients[i]));
+    return sum;
+}
+
 /* e^x = 2^n * e^r with n the integer nearest x / ln 2. The ends of the clamp make n -127 and 128,
  * whose powers have the bits of zero and infinity. */
 ir_val ir_exp(ir_builder *b, ir_val x)
@@ -47,11 +63,30 @@ ir_val ir_exp(ir_builder *b, ir_val x)
     const ir_val rounded = ir_fma(b, x, ir_floats(b, 0x1.715476p0f), ir_floats(b, biased_rounder));
     const ir_val n = ir_binary(b, IR_SUB, rounded, ir_floats(b, biased_rounder));
     const ir_val r = ir_fma(b, n, ir_floats(b, -ln2_low), ir_fma(b, n, ir_floats(b, -ln2_high), x));
-    ir_val sum = ir_floats(b, series[0]);
-    for (int i = 1; i < (int)(sizeof series / sizeof *series); i++)
-        sum = ir_fma(b, sum, r, ir_floats(b, series[i]));
+    const ir_val sum = ir_polynomial(b, r, series, sizeof series / sizeof *series);
     const ir_val power = ir_immediate(b, IR_SHL, ir_as(b, IR_U32, rounded), 23);
     return ir_binary(b, IR_MUL, sum, ir_as(b, IR_F32, power));
+}
+
+/* Phases past a quarter turn are mirrored into the range of the series. */
+ir_val ir_sine(ir_builder *b, ir_val phase)
+{
+    static const float series[] = {1.0f / 6227020800.0f,
+                                   -1.0f / 39916800,
+                                   1.0f / 362880,
+                                   -1.0f / 5040,
+                                   1.0f / 120,
+                                   -1.0f / 6,
+                                   1};
+    phase = ir_as(b, IR_I32, phase);
+    const ir_val mirrored = ir_binary(b, IR_SUB, ir_splat(b, IR_I32, INT32_MIN), phase);
+    const ir_val near =
+        ir_select_negative(b, ir_immediate(b, IR_ADD, phase, 1 << 30), mirrored, phase);
+    const ir_val x =
+        ir_binary(b, IR_MUL, ir_apply1(b, PRIM_TO_FLOAT, near), ir_floats(b, 0x1.921fb6p-30f));
+    const ir_val square = ir_binary(b, IR_MUL, x, x);
+    return ir_binary(b, IR_MUL, ir_polynomial(b, square, series, sizeof series / sizeof *series),
+                     x);
 }
 
 ir_val ir_round_bf16(ir_builder *b, ir_val x)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "templates/attention/scores.h"
-#include "templates/format.h"
+#include "templates/graph/encode.h"
 #include "templates/knobs.h"
 
 enum { ATTENTION_MAX_HEAD = 256, MAX_STRIPS = 8, MAX_BLOCK_QUERIES = 64, MAX_TILE = 128 };
@@ -70,9 +70,7 @@ typedef struct {
     const weight_format *format;
     int size, vectors, bytes;
     int products; /* with LANES_ELEMENTS: the knob's, if the row can take those, else float32 */
-    struct {
-        int at, bits, zero, scale_at; /* bytes into a block; a zero of 0 means signed */
-    } codes;                          /* with PRODUCTS_INT16 */
+    block_parts parts; /* with PRODUCTS_INT16 */
 } cache_row;
 
 /* What follows from a problem and its knobs. Making one builds no IR. */

@@ -28,7 +28,7 @@ static code_tile copy_tile(const tile_update *u, const cache_row *row, int argum
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
     code_tile t = {u, row, row_argument(b, argument), row->size / CODES_A_BLOCK,
-                   CODES_A_BLOCK * row->codes.bits / 8};
+                   CODES_A_BLOCK * row->parts.code->bits / 8};
     t.codes = ir_immediate(b, IR_ADD, u->scores, (int64_t)p->strips * p->score_pitch);
     t.scales = ir_immediate(b, IR_ADD, t.codes, (int64_t)t.blocks * p->tile * t.run);
     const ir_val last = ir_immediate(b, IR_SUB, u->count, 1);
@@ -38,9 +38,10 @@ static code_tile copy_tile(const tile_update *u, const cache_row *row, int argum
     const ir_address scales = nth(b, t.scales, position, 2);
     for (int i = 0; i < t.blocks; i++) {
         const ir_address block = strip_of(from, i, row->format->bytes);
-        copy_bytes(b, strip_of(codes, i, p->tile * t.run), ir_past(block, row->codes.at), t.run);
+        copy_bytes(b, strip_of(codes, i, p->tile * t.run), ir_past(block, row->parts.codes_at),
+                   t.run);
         ir_store(b, strip_of(scales, i, 2 * p->tile),
-                 ir_load(b, ir_scalar(IR_U16), ir_past(block, row->codes.scale_at)));
+                 ir_load(b, ir_scalar(IR_U16), ir_past(block, row->parts.scale_at)));
     }
     ir_end(b);
     return t;
@@ -65,20 +66,20 @@ static void prefetch_share(const code_tile *t, ir_val done, int count, int units
 /* The value of the code at bit `first` of each 16-bit lane, whose bits from `end` on are zero. */
 static ir_val code_values(ir_builder *b, const cache_row *row, ir_val x, int first, int end)
 {
-    const int bits = row->codes.bits;
-    if (!row->codes.zero)
+    const int bits = row->parts.code->bits;
+    if (!row->parts.zero)
         return shift_bits(b, shift_bits(b, ir_as(b, IR_I16, x), 16 - first - bits), bits - 16);
     x = shift_bits(b, ir_as(b, IR_U16, x), -first);
     if (first + bits < end)
         x = ir_immediate(b, IR_AND, x, (1 << bits) - 1);
-    return ir_immediate(b, IR_SUB, x, row->codes.zero);
+    return ir_immediate(b, IR_SUB, x, row->parts.zero);
 }
 
 /* A word of codes has elements two apart in its halves, so each element gets such a partner. */
 static void store_query(ir_builder *b, const attention_plan *p, const ir_val *vectors,
                         ir_address to)
 {
-    const ir_val partners = ir_immediate(b, IR_XOR, lane_numbers(b, 0), 2);
+    const ir_val partners = ir_immediate(b, IR_XOR, ir_lane_numbers(b, 0), 2);
     for (int v = 0; v < p->key.vectors; v++) {
         const ir_val other = ir_apply2(b, PRIM_PERMUTE, vectors[v], partners);
         ir_store(b, vectors_past(b, to, v), pack_pair(b, vectors[v], other, ir_floats(b, 1)));
@@ -98,7 +99,7 @@ static void multiply_block(const code_tile *t, ir_address codes, ir_address quer
     for (int s = 0; s < p->strips; s++)
         sums[s] = ir_splat(b, IR_I32, 0);
     for (int i = 0; i < count; i++) {
-        for (int bit = 0; bit < 16; bit += t->row->codes.bits) {
+        for (int bit = 0; bit < 16; bit += t->row->parts.code->bits) {
             const ir_val pairs = code_values(b, t->row, words[i], bit, 16);
             const ir_address first = strip_of(queries, 4 * i + bit / 8 + bit % 8 / 4 * t->run, 4);
             for (int s = 0; s < p->strips; s++)
@@ -198,7 +199,7 @@ static void add_two_values(const code_tile *t, ir_address codes, ir_address weig
 {
     ir_builder *b = t->u->b;
     const attention_plan *p = t->u->plan;
-    const int bits = t->row->codes.bits;
+    const int bits = t->row->parts.code->bits;
     const primitive load = bits == 8 ? PRIM_LOAD_U16 : PRIM_LOAD_U8;
     const ir_val first = ir_read(b, load, codes);
     const ir_val both =
@@ -273,7 +274,7 @@ static void order(ir_builder *b, const attention_plan *p, ir_val *outputs)
         for (int v = 0; v < vectors; v++)
             sliced[v] = block[v];
         for (int v = 0; v < vectors; v++)
-            if (p->value.codes.bits == 4)
+            if (p->value.parts.code->bits == 4)
                 block[v / 2 + v % 2 * vectors / 2] = sliced[v];
             else if (v % 2 == 0)
                 unzip(b, block + v, 2, __builtin_ctz((unsigned)p->lanes));

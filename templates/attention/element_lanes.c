@@ -36,7 +36,7 @@ static void load_queries(ir_builder *b, const attention_plan *p)
             vectors[v] = ir_binary(b, IR_MUL, vectors[v], scale);
         if (v == count - 1 && overlap)
             vectors[v] =
-                ir_select_negative(b, lane_numbers(b, -overlap), ir_floats(b, 0), vectors[v]);
+                ir_select_negative(b, ir_lane_numbers(b, -overlap), ir_floats(b, 0), vectors[v]);
     }
     if (p->key.products != PRODUCTS_FLOAT32)
         ir_store(b, vectors_past(b, to, count),
@@ -59,7 +59,7 @@ static void hide_past_count(const tile_update *u)
     const ir_val last = ir_immediate(b, IR_SUB, u->steps, 1);
     const ir_val live = ir_binary(b, IR_SUB, u->count, ir_immediate(b, IR_MUL, last, p->lanes));
     const ir_val limit = ir_broadcast(b, ir_convert(b, IR_I32, live));
-    const ir_val inside = ir_binary(b, IR_SUB, lane_numbers(b, 0), limit);
+    const ir_val inside = ir_binary(b, IR_SUB, ir_lane_numbers(b, 0), limit);
     const ir_address first = nth(b, u->scores, last, p->vector_bytes);
     for (int s = 0; s < p->strips; s++) {
         const ir_address at = strip_of(first, s, p->score_pitch);

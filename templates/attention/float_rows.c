@@ -54,7 +54,8 @@ static int team_size(const attention_plan *p, int strip)
 /* Swaps the lanes of two vectors whose number has the bit `distance`. */
 static void trade_lanes(ir_builder *b, ir_address one, ir_address other, int distance)
 {
-    const ir_val traded = shift_bits(b, lane_numbers(b, 0), 31 - __builtin_ctz((unsigned)distance));
+    const ir_val traded =
+        shift_bits(b, ir_lane_numbers(b, 0), 31 - __builtin_ctz((unsigned)distance));
     const ir_val x = load_floats(b, one), y = load_floats(b, other);
     ir_store(b, one, ir_select_negative(b, traded, y, x));
     ir_store(b, other, ir_select_negative(b, traded, x, y));

@@ -77,7 +77,6 @@ static inline ir_address sum_slot(const tile_update *u, int strip, int slot)
 
 /* rows.c */
 
-ir_val lane_numbers(ir_builder *b, int first);
 /* Lane by lane. Magnitudes compare as integers, so a NaN is the largest. */
 ir_val largest_of(ir_builder *b, const ir_val *vectors, int count);
 /* Of `count` vectors taken as one array: their even lanes, then their odd ones, `rounds` times. */

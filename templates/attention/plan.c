@@ -1,34 +1,5 @@
 #include "templates/attention/parts.h"
-#include "templates/graph/encode.h"
 #include "templates/layout.h"
-
-/* Whether value `index` of a field is `bits` neighbouring bits of the block, from `first` on. */
-static bool lies_at(const weight_format *format, const format_field *field, int index, int first)
-{
-    for (int bit = 0; bit < field->bits; bit++)
-        if (format->origins[field->first + index][bit] != first + bit)
-            return false;
-    return true;
-}
-
-/* Codes are a run of bytes, or one of nibbles where the low ones are the first half. */
-static bool find_codes(cache_row *row)
-{
-    const weight_format *format = row->format;
-    block_parts parts;
-    if (format->elements != CODES_A_BLOCK || !find_block_parts(format, &parts) || parts.offset ||
-        parts.code->bits % 4)
-        return false;
-    const int bits = parts.code->bits, run = CODES_A_BLOCK * bits / 8;
-    row->codes.at = format->origins[parts.code->first][0] / 8;
-    row->codes.bits = bits;
-    row->codes.zero = parts.zero;
-    row->codes.scale_at = format->origins[parts.scale->first][0] / 8;
-    bool found = lies_at(format, parts.scale, 0, 8 * row->codes.scale_at);
-    for (int i = 0; i < CODES_A_BLOCK; i++)
-        found &= lies_at(format, parts.code, i, 8 * (row->codes.at + i % run) + i / run * bits);
-    return found;
-}
 
 cache_row describe_cache_row(const weight_format *format, int size, const jit_target *target,
                              int products)
@@ -37,7 +8,9 @@ cache_row describe_cache_row(const weight_format *format, int size, const jit_ta
                      (int)format_row_bytes(format, size), PRODUCTS_FLOAT32};
     const bool halves = is_plain_float(format) && format->fields[0].kind == FIELD_F16 &&
                         row.bytes % target->vector_bytes == 0;
-    if (products == PRODUCTS_FLOAT16 ? halves : products == PRODUCTS_INT16 && find_codes(&row))
+    const bool codes = format->elements == CODES_A_BLOCK && find_block_parts(format, &row.parts) &&
+                       row.parts.in_order && !row.parts.offset;
+    if (products == PRODUCTS_FLOAT16 ? halves : products == PRODUCTS_INT16 && codes)
         row.products = products;
     return row;
 }

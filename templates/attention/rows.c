@@ -5,14 +5,6 @@
 #include "templates/graph/decode.h"
 #include "templates/integers.h"
 
-ir_val lane_numbers(ir_builder *b, int first)
-{
-    int32_t numbers[MAX_FLOAT_LANES];
-    for (int lane = 0; lane < MAX_FLOAT_LANES; lane++)
-        numbers[lane] = first + lane;
-    return ir_lanes(b, numbers);
-}
-
 ir_val largest_of(ir_builder *b, const ir_val *vectors, int count)
 {
     ir_val largest = magnitude(b, vectors[0]);

@@ -26,9 +26,7 @@ ir_val power_of_two(ir_builder *b, ir_val x, bool coarse)
     const ir_val rounded = ir_binary(b, IR_ADD, x, ir_floats(b, rounder + 127));
     const ir_val whole = ir_binary(b, IR_SUB, rounded, ir_floats(b, rounder + 127));
     const ir_val fraction = ir_binary(b, IR_SUB, x, whole);
-    ir_val sum = ir_floats(b, series[coarse][0]);
-    for (int i = 1; i < 6 - coarse; i++)
-        sum = ir_fma(b, sum, fraction, ir_floats(b, series[coarse][i]));
+    const ir_val sum = ir_polynomial(b, fraction, series[coarse], 6 - coarse);
     const ir_val exponent =
         ir_as(b, IR_U32, ir_apply2(b, PRIM_FMAX, rounded, ir_floats(b, rounder)));
     return ir_binary(b, IR_MUL, sum, ir_as(b, IR_F32, ir_immediate(b, IR_SHL, exponent, 23)));

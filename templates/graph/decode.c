@@ -161,22 +161,25 @@ static bit_runs locate_runs(decoder *d, const expr *node, const lane_places *at)
     return runs;
 }
 
+/* Whether the lanes read whole bytes, `width` bits each and `step` bits apart. */
+static bool evenly_spaced(const decoder *d, const bit_runs *runs, int width, int step)
+{
+    bool found = runs->first[0] % 8 == 0;
+    for (int lane = 0; lane < d->lanes; lane++)
+        found &= runs->width[lane] == width && runs->first[lane] == runs->first[0] + step * lane;
+    return found;
+}
+
 /* Float16 converts only from memory, so what does not lie there side by side takes a detour. */
 static ir_val read_halves(decoder *d, const expr *source, const lane_places *at)
 {
     ir_builder *b = d->b;
-    bool side_by_side = source->op == EXPR_BITS, shared = side_by_side;
-    const bit_runs runs = side_by_side ? locate_runs(d, source, at) : (bit_runs){0};
-    for (int lane = 0; lane < d->lanes; lane++) {
-        const bool whole = runs.width[lane] == 16 && runs.first[lane] % 8 == 0;
-        side_by_side &= whole && runs.first[lane] == runs.first[0] + 16 * lane;
-        shared &= whole && runs.first[lane] == runs.first[0];
-    }
+    const bit_runs runs = source->op == EXPR_BITS ? locate_runs(d, source, at) : (bit_runs){0};
     const ir_address first = ir_past(d->start, runs.first[0] / 8);
-    if (side_by_side)
+    if (evenly_spaced(d, &runs, 16, 16))
         return ir_read(b, PRIM_LOAD_F16, first);
     const ir_address detour = ir_at(ir_stack(b, 2 * (int64_t)d->lanes), 0);
-    if (shared) {
+    if (evenly_spaced(d, &runs, 16, 0)) {
         ir_store(b, detour, repeated(d, ir_load(b, ir_scalar(IR_U16), first), d->lanes));
     } else {
         const lane_values bits = evaluate(d, source, at);
@@ -204,6 +207,11 @@ static ir_val field_values(decoder *d, const format_field *field, const lane_pla
 {
     if (field->kind == FIELD_F16)
         return read_halves(d, field->source, at);
+    if (field->kind == FIELD_SIGNED && field->bits == 8 && field->source->op == EXPR_BITS) {
+        const bit_runs runs = locate_runs(d, field->source, at);
+        if (evenly_spaced(d, &runs, 8, 8))
+            return ir_read(d->b, PRIM_LOAD_I8, ir_past(d->start, runs.first[0] / 8));
+    }
     const lane_values source = evaluate(d, field->source, at);
     const ir_val bits = as_vector(d, &source, IR_I32);
     if (field->kind != FIELD_SIGNS7)

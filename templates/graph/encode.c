@@ -14,6 +14,33 @@ static const format_field *lone_half(const weight_format *format, const expr_lis
     return field->kind == FIELD_F16 && field->count == 1 && field->plain ? field : NULL;
 }
 
+/* Whether a value of a field is neighbouring bits of the block, from `first` on. */
+static bool lies_at(const weight_format *format, const format_field *field, int index, int first)
+{
+    for (int bit = 0; bit < field->bits; bit++)
+        if (format->origins[field->first + index][bit] != first + bit)
+            return false;
+    return true;
+}
+
+static bool find_start(const weight_format *format, const format_field *field, int *byte)
+{
+    *byte = format->origins[field->first][0] / 8;
+    return lies_at(format, field, 0, 8 * *byte);
+}
+
+static bool find_order(const weight_format *format, block_parts *parts)
+{
+    const int bits = parts->code->bits, run = format->elements * bits / 8;
+    bool found = bits % 4 == 0 && run % WIDEST_LANES == 0 &&
+                 find_start(format, parts->code, &parts->codes_at) &&
+                 find_start(format, parts->scale, &parts->scale_at) &&
+                 (!parts->offset || find_start(format, parts->offset, &parts->offset_at));
+    for (int i = 0; found && i < format->elements; i++)
+        found = lies_at(format, parts->code, i, 8 * (parts->codes_at + i % run) + i / run * bits);
+    return found && format->bytes == run + (parts->offset ? 4 : 2);
+}
+
 bool find_block_parts(const weight_format *format, block_parts *parts)
 {
     format_traits t;
@@ -23,11 +50,14 @@ bool find_block_parts(const weight_format *format, block_parts *parts)
     *parts = (block_parts){t.code, lone_half(format, &t.real_scale), lone_half(format, &t.offset),
                            t.zero};
     const bool centred = t.code->kind == FIELD_UNSIGNED && !t.offset.count;
-    return parts->scale && !t.integer_scale.count && !t.shift.count &&
-           t.offset.count == (parts->offset != NULL) && format->field_count == 2 + t.offset.count &&
-           t.code->plain && t.code->bits > 1 && t.code->bits <= 8 &&
-           t.zero == (centred ? 1 << (t.code->bits - 1) : 0) &&
-           t.code->kind == (centred || parts->offset ? FIELD_UNSIGNED : FIELD_SIGNED);
+    const bool found = parts->scale && !t.integer_scale.count && !t.shift.count &&
+                       t.offset.count == (parts->offset != NULL) &&
+                       format->field_count == 2 + t.offset.count && t.code->plain &&
+                       t.code->bits > 1 && t.code->bits <= 8 &&
+                       t.zero == (centred ? 1 << (t.code->bits - 1) : 0) &&
+                       t.code->kind == (centred || parts->offset ? FIELD_UNSIGNED : FIELD_SIGNED);
+    parts->in_order = found && find_order(format, parts);
+    return found;
 }
 
 bool is_plain_float(const weight_format *format)
@@ -63,7 +93,7 @@ static ir_val negated(ir_builder *b, ir_val x)
     return ir_binary(b, IR_SUB, ir_floats(b, 0), x);
 }
 
-/* The block's scale, and its least value. */
+/* The block's scale and, for unsigned codes, its least value. */
 static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val *vectors,
                            int count, ir_val *least)
 {
@@ -72,44 +102,75 @@ static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val
         high = ir_apply2(b, PRIM_FMAX, high, vectors[i]);
         low = ir_apply2(b, PRIM_FMIN, low, vectors[i]);
     }
+    const float codes = (float)(1 << parts->code->bits);
+    if (parts->code->kind == FIELD_SIGNED) {
+        const ir_val sizes = ir_apply2(b, PRIM_FMAX, high, negated(b, low));
+        return ir_binary(b, IR_DIV, ir_apply1(b, PRIM_FMAX_LANES, sizes),
+                         ir_floats(b, codes / 2 - 1));
+    }
     high = ir_apply1(b, PRIM_FMAX_LANES, high);
     const ir_val depth = ir_apply1(b, PRIM_FMAX_LANES, negated(b, low));
     *least = negated(b, depth);
-    const float codes = (float)(1 << parts->code->bits);
     if (parts->offset)
         return ir_binary(b, IR_DIV, ir_binary(b, IR_ADD, high, depth), ir_floats(b, codes - 1));
-    if (parts->code->kind == FIELD_SIGNED)
-        return ir_binary(b, IR_DIV, ir_apply2(b, PRIM_FMAX, high, depth),
-                         ir_floats(b, codes / 2 - 1));
     const ir_val extreme = ir_select_negative(b, ir_binary(b, IR_SUB, high, depth), *least, high);
     return ir_binary(b, IR_DIV, extreme, ir_floats(b, -codes / 2));
 }
 
-/* A record on the stack: a byte for each code, then the scale, then the offset. */
-enum { RECORD_MARGIN = 4, SCALE_AT = RECORD_MARGIN + LONGEST_BLOCK, HALVES = 2 * WIDEST_LANES };
+typedef struct {
+    ir_val scale, least;
+    ir_val codes[LONGEST_BLOCK / 4];
+    int count;
+} rounded_block;
 
-static void fill_record(ir_builder *b, const block_parts *parts, const ir_val *vectors, int count,
-                        ir_val record)
+static rounded_block round_block(ir_builder *b, const block_parts *parts, const ir_val *vectors,
+                                 int count)
 {
-    ir_val least;
-    const ir_val scale = choose_scale(b, parts, vectors, count, &least);
-    const ir_val magnitude = ir_immediate(b, IR_AND, ir_as(b, IR_I32, scale), INT32_MAX);
+    rounded_block r = {.count = count};
+    r.scale = choose_scale(b, parts, vectors, count, &r.least);
+    const ir_val magnitude = ir_immediate(b, IR_AND, ir_as(b, IR_I32, r.scale), INT32_MAX);
     const ir_val vanishes = ir_immediate(b, IR_SUB, magnitude, 1 << 23);
     const ir_val inverse = ir_select_negative(b, vanishes, ir_floats(b, 0),
-                                              ir_binary(b, IR_DIV, ir_floats(b, 1), scale));
+                                              ir_binary(b, IR_DIV, ir_floats(b, 1), r.scale));
     const ir_val top = ir_floats(b, (float)((1 << parts->code->bits) - 1 - parts->zero));
     for (int i = 0; i < count; i++) {
-        const ir_val x = parts->offset ? ir_binary(b, IR_SUB, vectors[i], least) : vectors[i];
+        const ir_val x = parts->offset ? ir_binary(b, IR_SUB, vectors[i], r.least) : vectors[i];
         const ir_val steps = ir_apply2(b, PRIM_FMIN, ir_binary(b, IR_MUL, x, inverse), top);
-        const ir_val code = ir_immediate(b, IR_ADD, ir_apply1(b, PRIM_ROUND, steps), parts->zero);
-        ir_write(b, PRIM_STORE_I8,
-                 ir_at(record, RECORD_MARGIN + (int64_t)i * ir_vector(b, IR_F32).lanes),
-                 ir_immediate(b, IR_SHR, ir_immediate(b, IR_SHL, code, 24), 24));
+        r.codes[i] = ir_immediate(b, IR_ADD, ir_apply1(b, PRIM_ROUND, steps), parts->zero);
     }
-    ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT), scale);
-    if (parts->offset)
-        ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT + HALVES), least);
+    return r;
 }
+
+/* The low byte of each lane. */
+static void store_bytes(ir_builder *b, ir_address to, const ir_val *vectors, int count)
+{
+    for (int i = 0; i < count; i++, to = ir_past(to, ir_vector(b, IR_I32).lanes))
+        ir_write(b, PRIM_STORE_I8, to, shift_bits(b, shift_bits(b, vectors[i], 24), -24));
+}
+
+static void store_half(ir_builder *b, ir_address to, ir_val vector)
+{
+    const ir_address halves = ir_at(ir_stack(b, b->target->vector_bytes), 0);
+    ir_write(b, PRIM_STORE_F16, halves, vector);
+    ir_store(b, to, ir_load(b, ir_scalar(IR_U16), halves));
+}
+
+static void store_in_order(ir_builder *b, const block_parts *parts, rounded_block *r,
+                           ir_address block)
+{
+    const int count = r->count * parts->code->bits / 8;
+    for (int i = count; i < r->count; i++) {
+        const ir_val low = ir_immediate(b, IR_AND, r->codes[i - count], 15);
+        r->codes[i - count] = ir_binary(b, IR_OR, low, shift_bits(b, r->codes[i], 4));
+    }
+    store_bytes(b, ir_past(block, parts->codes_at), r->codes, count);
+    store_half(b, ir_past(block, parts->scale_at), r->scale);
+    if (parts->offset)
+        store_half(b, ir_past(block, parts->offset_at), r->least);
+}
+
+/* Other blocks are put together from a record: a byte for each code, the scale, the offset. */
+enum { RECORD_MARGIN = 4, SCALE_AT = RECORD_MARGIN + LONGEST_BLOCK, HALVES = 2 * WIDEST_LANES };
 
 /* For the 32 bits of the block from byte `word` on: the record's bit, or -1. */
 static void find_sources(const weight_format *format, const format_field *field, int record_byte,
@@ -146,11 +207,14 @@ static ir_val assemble_word(ir_builder *b, ir_val record, int sources[32])
     return word;
 }
 
-static void encode_block(ir_builder *b, const weight_format *format, const block_parts *parts,
-                         ir_address block, const ir_val *vectors)
+static void store_by_record(ir_builder *b, const weight_format *format, const block_parts *parts,
+                            const rounded_block *r, ir_address block)
 {
     const ir_val record = ir_stack(b, SCALE_AT + 2 * HALVES);
-    fill_record(b, parts, vectors, format->elements / ir_vector(b, IR_F32).lanes, record);
+    store_bytes(b, ir_at(record, RECORD_MARGIN), r->codes, r->count);
+    ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT), r->scale);
+    if (parts->offset)
+        ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT + HALVES), r->least);
     for (int byte = 0; byte < format->bytes; byte += 4) {
         const int word = (int)min_i64(byte, format->bytes - 4); /* the last overlaps */
         int sources[32];
@@ -174,7 +238,11 @@ void encode_vectors(ir_builder *b, const weight_format *format, ir_address block
                          ir_past(block, (int64_t)i * lanes * format->bytes), vectors[i]);
     } else if (find_block_parts(format, &parts)) {
         for (int i = 0; i < count; i += format->elements / lanes) {
-            encode_block(b, format, &parts, block, vectors + i);
+            rounded_block r = round_block(b, &parts, vectors + i, format->elements / lanes);
+            if (parts.in_order)
+                store_in_order(b, &parts, &r, block);
+            else
+                store_by_record(b, format, &parts, &r, block);
             block = ir_past(block, format->bytes);
         }
     } else {

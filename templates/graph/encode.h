@@ -8,7 +8,11 @@
 /* weight = scale * (code - zero) + offset */
 typedef struct {
     const format_field *code, *scale, *offset;
-    int zero;
+    int zero; /* without an offset, 0 means signed codes */
+    /* Whether the fields lie whole at these bytes, with the codes as a run of bytes, or as one of
+     * nibbles in which the low ones are the first half of the block. */
+    bool in_order;
+    int codes_at, scale_at, offset_at;
 } block_parts;
 
 /* The two kinds of format, and either of them. */

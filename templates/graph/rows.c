@@ -182,15 +182,14 @@ static ir_val neutral(const emitter *e)
 
 static void accumulate(const emitter *e, ir_val x)
 {
-    static const int32_t places[IR_MAX_LANES / 4] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                     8, 9, 10, 11, 12, 13, 14, 15};
     ir_builder *b = e->b;
     x = shifted(e, e->end, x);
     if (e->goal == GOAL_POWERS)
         x = ir_exp(b, x);
     if (e->remaining.id) {
         const ir_val count = ir_broadcast(b, ir_convert(b, IR_I32, e->remaining));
-        x = ir_select_negative(b, ir_binary(b, IR_SUB, ir_lanes(b, places), count), x, neutral(e));
+        x = ir_select_negative(b, ir_binary(b, IR_SUB, ir_lane_numbers(b, 0), count), x,
+                               neutral(e));
     }
     const ir_val before = ir_get(b, e->total);
     ir_set(b, e->total,

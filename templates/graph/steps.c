@@ -22,9 +22,7 @@ static ir_val hyperbolic_tangent(ir_builder *b, ir_val x)
 {
     static const float series[] = {62.0f / 2835, -17.0f / 315, 2.0f / 15, -1.0f / 3, 1};
     const ir_val square = ir_binary(b, IR_MUL, x, x);
-    ir_val sum = ir_floats(b, series[0]);
-    for (int i = 1; i < (int)(sizeof series / sizeof *series); i++)
-        sum = ir_fma(b, sum, square, ir_floats(b, series[i]));
+    const ir_val sum = ir_polynomial(b, square, series, sizeof series / sizeof *series);
     const ir_val near = ir_binary(b, IR_MUL, sum, x);
     const ir_val far = ir_binary(b, IR_SUB, ir_floats(b, 1), logistic(b, ir_floats(b, 2), x, 2));
     return ir_select_negative(b, ir_binary(b, IR_SUB, square, ir_floats(b, 0.1f)), near, far);
