@@ -33,12 +33,6 @@ static bsk_status find_row_kernel(plan_builder *b, const row_draft *draft,
     return BSK_OK;
 }
 
-static bsk_status add_rope_table(plan_builder *b, rope_table *table)
-{
-    table->rows = plan_keep(b->plan, NULL, (size_t)(8 * table->tokens * table->params.dims));
-    return table->rows ? plan_add_stage(b->plan, rope_stage(table), 0) : OUT_OF_MEMORY();
-}
-
 bsk_status find_rope_table(plan_builder *b, const graph_node *rope, const uint8_t **rows)
 {
     const rope_table wanted = rope_table_for(rope);
@@ -50,7 +44,8 @@ bsk_status find_rope_table(plan_builder *b, const graph_node *rope, const uint8_
     rope_table *table = plan_keep(b->plan, &wanted, sizeof wanted);
     if (!table)
         return OUT_OF_MEMORY();
-    const bsk_status status = (b->plan->sequence ? gpu_add_rope_table : add_rope_table)(b, table);
+    const bsk_status status =
+        b->plan->sequence ? gpu_add_rope_table(b, table) : add_rope_table(b->plan, table);
     *rows = (const uint8_t *)table->rows;
     b->tables[b->table_count++ % MEMO_TABLES] = table;
     return status;
@@ -221,13 +216,6 @@ static bsk_status bind_attention(bsk_plan *plan, const graph_node *node)
     return kept ? plan_add_stage(plan, (stage){attend, kept, job.items, 1, 1}, 0) : OUT_OF_MEMORY();
 }
 
-static bsk_status bind_ranking(bsk_plan *plan, const graph_node *node)
-{
-    const ranking *work = plan_keep(plan, &(ranking){node->source[0], node->result}, sizeof *work);
-    return work ? plan_add_stage(plan, ranking_stage(work), ranking_scratch(work))
-                : OUT_OF_MEMORY();
-}
-
 static bsk_status bind_packed_gather(bsk_plan *plan, const graph_node *node, const row_call *call)
 {
     const bsk_weights *weights = node->given->source[0].weights;
@@ -248,7 +236,7 @@ bsk_status bind_pass(plan_builder *builder)
     if (node->given->op == BSK_OP_MATMUL)
         return bind_plain_matmul(builder->plan, node);
     if (node->given->op == BSK_OP_TOP_K)
-        return bind_ranking(builder->plan, node);
+        return add_ranking(builder->plan, node);
     const row_call *call;
     const bsk_status status = bind_rows(builder, 0, &call);
     if (status)

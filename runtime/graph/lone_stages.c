@@ -3,7 +3,11 @@
 #include <math.h>
 #include <string.h>
 
-enum { SINE_COST = 64 /* in elements of a row program */ };
+#include "runtime/graph/plan.h"
+#include "runtime/kernels.h"
+#include "templates/graph/lone.h"
+
+enum { SINE_COST = 4, RANK_COST = 256 }; /* in elements of a row program */
 
 static float float_at(const uint8_t *address)
 {
@@ -70,71 +74,108 @@ double rope_rate(const bsk_rope_params *p, int pair)
     return frequency * (unscaled + (1 - unscaled) * (double)p->scale);
 }
 
-/* Angles are float64 until they are within one turn, so that far positions lose nothing. */
-static void fill_rope_rows(const void *work, int64_t first, int64_t end, runner *r)
+static bsk_status find_kernel(const bsk_plan *plan, const char *name, kernel_function **function)
 {
-    const rope_table *table = work;
+    static const operation lone_operation = {.name = "lone"};
+    kernel_entry *kernel;
+    const bsk_status status =
+        kernel_ready(plan->context, &(kernel_request){&lone_operation}, &kernel);
+    if (!status)
+        *function = module_function(&kernel->module, name);
+    return status;
+}
+
+int64_t rope_scratch_bytes(const rope_table *table)
+{
+    return 8 * (int64_t)table->params.dims + IR_MAX_LANES;
+}
+
+/* A pair's first element turns backwards, which gives its sine the sign. */
+static void split_rates(const rope_table *table, uint32_t *wholes, float *fines)
+{
     const bsk_rope_params *p = &table->params;
     for (int pair = 0; pair < p->dims / 2; pair++) {
         const float divisor =
             table->divisors ? float_at(table->divisors + pair * table->divisor_stride) : 1;
-        const double turns_a_position = rope_rate(p, pair) / (double)divisor;
+        const double turns = table->rates[pair] / (double)divisor;
+        const double units = (turns - rint(turns)) * 0x1p32, whole = rint(units);
         const int one = p->neox ? pair : 2 * pair, other = one + (p->neox ? p->dims / 2 : 1);
-        for (int64_t token = first; token < end; token++) {
-            const double turns =
-                turns_a_position *
-                (double)index_at(table->positions + token * table->position_stride, 4);
-            const float angle = (float)(2 * M_PI * (turns - rint(turns)));
-            float *cosines = table->rows + 2 * token * p->dims, *sines = cosines + p->dims;
-            cosines[one] = cosines[other] = p->gain * cosf(angle);
-            sines[other] = p->gain * sinf(angle);
-            sines[one] = -sines[other];
-        }
+        wholes[other] = isnan(whole) ? 0 : (uint32_t)(int64_t)whole;
+        fines[other] = (float)(units - whole);
+        wholes[one] = 0 - wholes[other];
+        fines[one] = -fines[other];
     }
 }
 
-stage rope_stage(const rope_table *table)
+void fill_rope_rows(const void *work, int64_t first, int64_t end, runner *r)
 {
-    const int64_t share = 4 * rows_a_share((int64_t)SINE_COST * table->params.dims / 2);
-    return (stage){fill_rope_rows, table, table->tokens, share, share};
+    const rope_table *table = work;
+    const int64_t dims = table->params.dims;
+    uint32_t *wholes = (uint32_t *)(void *)r->scratch;
+    float *fines = (float *)(void *)r->scratch + dims;
+    if (!r->kept)
+        split_rates(table, wholes, fines);
+    r->kept = 1;
+    table->kernel((kernel_arg[ANGLES_ARGS]){
+        [ANGLES_WHOLE_RATES].pointer = wholes,
+        [ANGLES_FINE_RATES].pointer = fines,
+        [ANGLES_WIDTH].number = dims,
+        [ANGLES_POSITIONS].pointer = table->positions + first * table->position_stride,
+        [ANGLES_POSITION_STRIDE].number = table->position_stride,
+        [ANGLES_TOKENS].number = end - first,
+        [ANGLES_GAIN].pointer = &table->params.gain,
+        [ANGLES_ROWS].pointer = table->rows + 2 * first * dims,
+    });
+}
+
+bsk_status add_rope_table(bsk_plan *plan, rope_table *table)
+{
+    const int dims = table->params.dims;
+    double *rates = plan_keep(plan, NULL, (size_t)dims / 2 * sizeof *rates);
+    table->rows = plan_keep(plan, NULL, (size_t)(8 * table->tokens * dims));
+    if (!rates || !table->rows)
+        return OUT_OF_MEMORY();
+    for (int pair = 0; pair < dims / 2; pair++)
+        rates[pair] = rope_rate(&table->params, pair);
+    table->rates = rates;
+    const stage added = {fill_rope_rows, table, table->tokens,
+                         rows_a_share((int64_t)SINE_COST * dims)};
+    const bsk_status status = find_kernel(plan, "angles", &table->kernel);
+    return status ? status : plan_add_stage(plan, added, rope_scratch_bytes(table));
 }
 
 typedef struct {
-    float number;
-    int32_t place;
-} ranked;
+    view numbers, places;
+    kernel_function *kernel;
+} ranking;
 
-/* By insertion: most numbers fail one comparison with the last. Of equals, the first wins. */
 static void rank_rows(const void *work, int64_t first, int64_t end, runner *r)
 {
-    const view *numbers = &((const ranking *)work)->numbers,
-               *places = &((const ranking *)work)->places;
-    const int64_t k = places->size[0];
-    ranked *best = (ranked *)(void *)r->scratch;
+    const ranking *rank = work;
     for (; first < end; first++) {
-        const row_box box = row_box_of(numbers->size, first);
-        const uint8_t *row = row_of(numbers, &box);
-        for (int32_t i = 0; i < numbers->size[0]; i++) {
-            const float number = float_at(row + i * numbers->stride[0]);
-            int64_t at = min_i64(i, k);
-            for (; at > 0 && number > best[at - 1].number; at--)
-                best[at] = best[at - 1];
-            best[at] = (ranked){number, i};
-        }
-        for (int64_t i = 0; i < k; i++)
-            memcpy(row_of(places, &box) + i * places->stride[0], &best[i].place, sizeof(int32_t));
+        const row_box box = row_box_of(rank->numbers.size, first);
+        rank->kernel((kernel_arg[RANKING_ARGS]){
+            [RANKING_NUMBERS].pointer = row_of(&rank->numbers, &box),
+            [RANKING_NUMBER_STRIDE].number = rank->numbers.stride[0],
+            [RANKING_WIDTH].number = rank->numbers.size[0],
+            [RANKING_PLACES].pointer = row_of(&rank->places, &box),
+            [RANKING_PLACE_STRIDE].number = rank->places.stride[0],
+            [RANKING_COUNT].number = rank->places.size[0],
+            [RANKING_SCRATCH].pointer = r->scratch,
+        });
     }
 }
 
-stage ranking_stage(const ranking *work)
+bsk_status add_ranking(bsk_plan *plan, const graph_node *top_k)
 {
+    ranking *work = plan_keep(plan, &(ranking){top_k->source[0], top_k->result}, sizeof *work);
+    if (!work)
+        return OUT_OF_MEMORY();
     const int64_t *size = work->numbers.size;
-    return (stage){rank_rows, work, element_count(size) / size[0], rows_a_share(8 * size[0])};
-}
-
-int64_t ranking_scratch(const ranking *work)
-{
-    return (work->places.size[0] + 1) * (int64_t)sizeof(ranked);
+    const stage added = {rank_rows, work, element_count(size) / size[0],
+                         rows_a_share(size[0] + RANK_COST * work->places.size[0])};
+    const bsk_status status = find_kernel(plan, "ranking", &work->kernel);
+    return status ? status : plan_add_stage(plan, added, ranking_scratch_bytes(size[0]));
 }
 
 static void gather_packed(const void *work, int64_t first, int64_t end, runner *r)

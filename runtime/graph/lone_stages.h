@@ -11,20 +11,21 @@ typedef struct {
     int64_t tokens, position_stride, divisor_stride;
     int64_t writers[2]; /* of those two, so that equal tables have equal contents */
     float *rows;
+    const double *rates; /* on a CPU: of each pair */
+    kernel_function *kernel;
 } rope_table;
 
 rope_table rope_table_for(const graph_node *rope);
 bool rope_tables_equal(const rope_table *x, const rope_table *y);
 /* A pair's turns for each position, before its divisor. */
 double rope_rate(const bsk_rope_params *params, int pair);
-stage rope_stage(const rope_table *table);
+int64_t rope_scratch_bytes(const rope_table *table);
+/* The run of a rope_table's stage. Its items are tokens. */
+void fill_rope_rows(const void *work, int64_t first, int64_t end, runner *r);
+/* Gives the table its rows, and the plan a stage that fills them. */
+bsk_status add_rope_table(bsk_plan *plan, rope_table *table);
 
-typedef struct {
-    view numbers, places;
-} ranking;
-
-stage ranking_stage(const ranking *work);
-int64_t ranking_scratch(const ranking *work);
+bsk_status add_ranking(bsk_plan *plan, const graph_node *top_k);
 
 /* Rows of packed weights. Each one's panel is unpacked, and `convert` takes it from its tile. */
 typedef struct {

@@ -16,16 +16,29 @@ extern const worker_operation worker_attention;
 extern const worker_operation worker_matmul;
 extern const worker_operation worker_pack;
 extern const worker_operation worker_probe;
-extern const worker_operation worker_rows, worker_dots;
+extern const worker_operation worker_rows, worker_dots, worker_lone;
 extern const worker_operation worker_gpu_matmul, worker_gpu_pack, worker_gpu_probe;
 extern const worker_operation worker_gpu_attention, worker_gpu_rows, worker_gpu_lone,
     worker_gpu_picked, worker_gpu_fused, worker_gpu_sorted;
 
 static const worker_operation *const operations[] = {
-    &worker_attention,  &worker_matmul,        &worker_pack,       &worker_probe,
-    &worker_rows,       &worker_dots,          &worker_gpu_matmul, &worker_gpu_pack,
-    &worker_gpu_probe,  &worker_gpu_attention, &worker_gpu_rows,   &worker_gpu_lone,
-    &worker_gpu_picked, &worker_gpu_fused,     &worker_gpu_sorted, NULL,
+    &worker_attention,
+    &worker_matmul,
+    &worker_pack,
+    &worker_probe,
+    &worker_rows,
+    &worker_dots,
+    &worker_lone,
+    &worker_gpu_matmul,
+    &worker_gpu_pack,
+    &worker_gpu_probe,
+    &worker_gpu_attention,
+    &worker_gpu_rows,
+    &worker_gpu_lone,
+    &worker_gpu_picked,
+    &worker_gpu_fused,
+    &worker_gpu_sorted,
+    NULL,
 };
 
 /* What is kept from one request to the next. A worker serves one context. */
