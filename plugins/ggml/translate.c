@@ -4,8 +4,6 @@
 
 #include "plugin.h"
 
-/* Selection costs a pass over the row for each place, so ggml's sort is faster past these. */
-enum { MOST_PLACES = 32, MOST_GPU_PLACES = 1024 };
 enum { MANY_TOKENS = 24 };
 
 static bsk_tensor describe(const ggml_tensor *tensor, void *address)
@@ -208,9 +206,6 @@ static bool build(engine *e, const ggml_tensor *from, int64_t width, const bsk_w
         .op = rules[from->op].op, .result = describe(from, locate(e, from)), .name = from->name};
     if (from->op == GGML_OP_ARGSORT)
         node->result.size[0] = width;
-    if (node->op == BSK_OP_TOP_K &&
-        node->result.size[0] > (e->is_gpu ? MOST_GPU_PLACES : MOST_PLACES))
-        return false;
     if (weights) {
         node->source[0].weights = weights;
         memcpy(node->source[0].size, from->src[0]->ne, sizeof node->source[0].size);

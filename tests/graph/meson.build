@@ -1,6 +1,6 @@
 sketches = static_library('sketches', 'compare.c', 'decoder.c', 'random_graph.c', 'reference.c',
                           'sketch.c', dependencies: support_dep)
-foreach name : ['decode', 'decoders', 'flow', 'nodes', 'random', 'rows']
+foreach name : ['decode', 'decoders', 'flow', 'lone', 'nodes', 'random', 'rows']
   test('graph-' + name,
        executable('test-' + name, 'test_' + name + '.c', link_with: sketches, dependencies: support_dep),
        env: support_env, depends: worker, timeout: 600)
