@@ -241,6 +241,8 @@ bsk_status bind_pass(plan_builder *builder)
     const bsk_status status = bind_rows(builder, 0, &call);
     if (status)
         return status;
-    return node->given->source[0].weights ? bind_packed_gather(builder->plan, node, call)
-                                          : plan_add_stage(builder->plan, row_stage(call), 0);
+    return node->given->source[0].weights
+               ? bind_packed_gather(builder->plan, node, call)
+               : plan_add_stage(builder->plan, row_stage(call, builder->draft.groups[0].width != 0),
+                                0);
 }

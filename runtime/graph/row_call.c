@@ -52,8 +52,18 @@ int64_t rows_a_share(int64_t width)
     return ceil_div(ELEMENTS_A_SHARE, width + ROW_COST);
 }
 
-stage row_stage(const row_call *call)
+static void run_pieces(const void *work, int64_t first, int64_t end, runner *r)
 {
-    return (stage){run_rows, call, call->size[1] * call->size[2] * call->size[3],
-                   rows_a_share(call->size[0])};
+    const row_call *call = work;
+    const int64_t start = first * ELEMENTS_A_SHARE,
+                  count = min_i64(end * ELEMENTS_A_SHARE, call->size[0]) - start;
+    row_call_run(call, &(row_box){{start}, {count, 1, 1}}, &(tile_set){0}, r);
+}
+
+stage row_stage(const row_call *call, bool whole_rows)
+{
+    const int64_t rows = call->size[1] * call->size[2] * call->size[3];
+    return rows > 1 || whole_rows
+               ? (stage){run_rows, call, rows, rows_a_share(call->size[0])}
+               : (stage){run_pieces, call, ceil_div(call->size[0], ELEMENTS_A_SHARE), 2};
 }

@@ -71,7 +71,7 @@ static void take_shares(stage_run *run, const stage *s, int64_t start, runner *r
 
 static bool is_shared(const stage *s, int threads)
 {
-    return threads > 1 && s->items > max_i64(s->fewest, 1);
+    return threads > 1 && s->items >= 2 * max_i64(s->fewest, 1);
 }
 
 static void take_all(stage_run *run, const stage *s, int64_t start, runner *r)

@@ -39,6 +39,15 @@ static void plain_matrices_multiply(void **state)
     }
 }
 
+static void a_long_row_is_shared(void **state)
+{
+    sketch *s = new_sketch();
+    const bsk_tensor x = sketch_numbers(s, "q8_0", SIZE(50016), 0);
+    sketch_add(s, (bsk_node){BSK_OP_TANH, .source = {x}, .result.size = {50016}});
+    sketch_apply(s, BSK_OP_RMS_NORM, sketch_numbers(s, NULL, SIZE(50016), 0), none);
+    expect_right(s, 1e-5, "a long row");
+}
+
 static void all_four_dimensions_count(void **state)
 {
     sketch *s = new_sketch();
@@ -225,12 +234,10 @@ static int end(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(plain_matrices_multiply),
-                                       cmocka_unit_test(all_four_dimensions_count),
-                                       cmocka_unit_test(attention_takes_its_options),
-                                       cmocka_unit_test(attention_follows_lists),
-                                       cmocka_unit_test(known_answers),
-                                       cmocka_unit_test(bad_indices_touch_nothing),
-                                       cmocka_unit_test(mistakes_are_named)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plain_matrices_multiply),   cmocka_unit_test(a_long_row_is_shared),
+        cmocka_unit_test(all_four_dimensions_count), cmocka_unit_test(attention_takes_its_options),
+        cmocka_unit_test(attention_follows_lists),   cmocka_unit_test(known_answers),
+        cmocka_unit_test(bad_indices_touch_nothing), cmocka_unit_test(mistakes_are_named)};
     return cmocka_run_group_tests(tests, start, end);
 }
