@@ -2,8 +2,8 @@
 #include "jit/gpu/print.h"
 #include "runtime/context.h"
 #include "runtime/gpu/compile.h"
-#include "runtime/graph_gpu/fused.h"
 #include "templates/graph_gpu/attention.h"
+#include "tests/graph_gpu/first_pass.h"
 #include "tests/support.h"
 
 static bsk_context *context;
@@ -59,39 +59,11 @@ static knob_set default_knobs(const gpu_target *target, int bucket)
     return gpu_default_knobs(&(gpu_problem){&format_named("q4_K")->gpu_layout, target, bucket});
 }
 
-/* A layer's first pass: a norm, then queries that turn, and values on their way into a cache. */
 static void build_fused(ir_builder *b, const gpu_target *target, int bucket)
 {
-    enum { FLOATS = 2, HALVES };
     const format_entry *formats[MAX_FORMATS] = {format_named("q4_K"), format_named("q6_K"),
                                                 format_named("f32"), format_named("f16")};
-    const row_operand floats = {ACCESS_DENSE, FLOATS};
-    fused_plan plan = {
-        {.kind_count = 2,
-         .branch_count = 2,
-         .matmul_count = 2,
-         .cols = 4096,
-         .prologue_tile = 2,
-         .matmuls = {{0, 0}, {1, 1}},
-         .prologue = {5,
-                      3,
-                      0,
-                      {{STEP_LOAD},
-                       {STEP_RMS_NORM},
-                       {STEP_LOAD, .operand = 1},
-                       {STEP_MUL, 1, 2},
-                       {STEP_STORE, 3, 0, 2}},
-                      {floats, floats, floats}},
-         .epilogues = {{3,
-                        3,
-                        0,
-                        {{STEP_LOAD}, {STEP_TURN_HALVES, 0, 0, 1}, {STEP_STORE, 1, 0, 2}},
-                        {floats, floats, floats}},
-                       {2,
-                        3,
-                        0,
-                        {{STEP_LOAD}, {STEP_STORE, 0, 0, 2}},
-                        {floats, {ACCESS_INDEX64}, {ACCESS_DENSE, HALVES, true}}}}}};
+    fused_plan plan = {first_pass(4096)};
     fused_plan_fill(&plan, formats, target, (knob_set[]){default_knobs(target, bucket)});
     gpu_fused_build(b, &plan);
 }

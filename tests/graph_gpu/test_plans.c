@@ -9,10 +9,11 @@
 #include "tests/devices/on_device.h"
 #include "tests/graph/compare.h"
 #include "tests/graph/random_graph.h"
+#include "tests/graph_gpu/first_pass.h"
 #include "tests/graph_gpu/twin.h"
 
 /* Sketches and their reference live on the CPU. */
-static bsk_context *cpu, *gpu;
+static bsk_context *cpu, *gpu, *rounding;
 
 static char last_plan[256], last_warning[512];
 
@@ -29,11 +30,15 @@ static int start(void **state)
     support_start(state);
     cpu = open_context((bsk_context_params){.threads = 1});
     gpu = open_device((bsk_context_params){.float_activations = true, .log = note});
+    setenv("BESPOKE_LOG", "plan", 1);
+    rounding = open_device((bsk_context_params){.log = note});
+    unsetenv("BESPOKE_LOG");
     return 0;
 }
 
 static int end(void **state)
 {
+    bsk_context_destroy(rounding);
     bsk_context_destroy(gpu);
     bsk_context_destroy(cpu);
     return support_end(state);
@@ -112,11 +117,10 @@ static void decoders_match_and_compile_once(void **state)
 }
 
 /* Passes and launches, as the log counts them. */
-static void count_decoder(bsk_context *context, decoder_shape shape, int layers, int tokens,
-                          int counts[2])
+static void count_decoder(decoder_shape shape, int layers, int tokens, int counts[2])
 {
     shape.layers = layers;
-    expect_right_on(context, new_decoder(&shape, tokens, 32), 0.15, "a rounded decoder");
+    expect_right_on(rounding, new_decoder(&shape, tokens, 32), 0.15, "a rounded decoder");
     EXPECT_WORDS(last_plan, " nodes in ");
     counts[0] = (int)strtol(strstr(last_plan, " in ") + 4, NULL, 10);
     counts[1] = (int)strtol(strstr(last_plan, " with ") + 6, NULL, 10);
@@ -129,24 +133,75 @@ static void layers_are_five_passes(void **state)
         int decoder, tokens, launches, without_shuffles;
     } cases[] = {{1, 1, 5, 9},    {1, 3, 9, 9}, {1, 12, 9, 9},
                  {1, 30, 20, 20}, {3, 1, 5, 9}, {2, 1, 9, 11}};
-    setenv("BESPOKE_LOG", "plan", 1);
-    bsk_context *context = open_device((bsk_context_params){.log = note});
-    unsetenv("BESPOKE_LOG");
-    const bool shuffles = gpu_spelling(context->gpu->target, GPU_SHUFFLE);
+    const bool shuffles = gpu_spelling(rounding->gpu->target, GPU_SHUFFLE);
     for (int i = 0; i < (full_run() ? COUNT(cases) : 4); i++) {
-        const int64_t compiled = describe(context).compiled;
+        const int64_t compiled = describe(rounding).compiled;
         int fewer[2], more[2];
-        count_decoder(context, decoders[cases[i].decoder], 1, cases[i].tokens, fewer);
-        count_decoder(context, decoders[cases[i].decoder], 2, cases[i].tokens, more);
+        count_decoder(decoders[cases[i].decoder], 1, cases[i].tokens, fewer);
+        count_decoder(decoders[cases[i].decoder], 2, cases[i].tokens, more);
         EXPECT(more[0] - fewer[0] == 5 &&
                    more[1] - fewer[1] == (shuffles ? cases[i].launches : cases[i].without_shuffles),
                "case %d: a layer takes %d passes and %d launches", i, more[0] - fewer[0],
                more[1] - fewer[1]);
         EXPECT(!i || cases[i].decoder != cases[i - 1].decoder ||
-                   describe(context).compiled == compiled,
+                   describe(rounding).compiled == compiled,
                "%d tokens compile again", cases[i].tokens);
     }
-    bsk_context_destroy(context);
+}
+
+/* The sum lands on the matmul's input, which blocks that come later have yet to read. */
+static void inputs_are_read_before_they_are_overwritten(void **state)
+{
+    for (int tokens = 1; tokens < 4; tokens += 2) {
+        sketch *s = new_sketch();
+        const bsk_tensor x = sketch_numbers(s, NULL, SIZE(96, tokens), 0);
+        const bsk_tensor product = sketch_matmul(s, decoders[1].format, 96, x);
+        sketch_add(s, (bsk_node){BSK_OP_ADD, .result = x,
+                                 .source = {product, sketch_numbers(s, NULL, x.size, 0)}});
+        sketch_keep(s, x);
+        sketch_lay_out(s, REUSE_NONE);
+        expect_right_on(rounding, s, 0.02, "in place");
+        EXPECT_WORDS(last_plan, "in 1 passes");
+    }
+}
+
+/* One binary, checked as what it is and as what it is not. */
+static void wrong_fused_kernels_are_caught(void **state)
+{
+    static const char *const names[] = {"q4_K", "iq2_xxs", "f32", "f16", "q5_K", "bf16"};
+    static const char *const complaints[] = {NULL, "a row kernel gives", "a row kernel gives",
+                                             "a matmul gives"};
+    const format_entry *formats[COUNT(names)];
+    kernel_binary binary = {0};
+    context_enter(gpu);
+    for (int i = 0; i < COUNT(names); i++)
+        EXPECT_OK(find_format(gpu, names[i], &formats[i]));
+    for (int slip = 0; slip < COUNT(complaints); slip++) {
+        fused_spec spec = first_pass(512);
+        spec.prologue.steps[1].op = slip == 1 ? STEP_LAYER_NORM : STEP_RMS_NORM;
+        const kernel_request request = {
+            &gpu_fused_operation,
+            {formats[slip == 3 ? 4 : 0], formats[1], formats[2], formats[slip == 2 ? 5 : 3]},
+            &spec,
+            sizeof spec,
+            gpu_default_knobs(&(gpu_problem){&formats[0]->gpu_layout, gpu->gpu->target})};
+        const bsk_status status = ask_worker(gpu, (worker_request){.job = JOB_CHECK}, &request,
+                                             &binary, WORKER_PATIENCE, &(worker_reply){0});
+        if (slip)
+            EXPECT_FAILURE(status, BSK_NO_KERNEL, complaints[slip]);
+        else
+            EXPECT_OK(status);
+    }
+    context_leave(gpu, BSK_OK);
+    free(binary.bytes);
+}
+
+static void routes_are_ranked(void **state)
+{
+    sketch *s = new_sketch();
+    sketch_add(s, (bsk_node){BSK_OP_TOP_K, .source = {sketch_numbers(s, NULL, SIZE(140, 3), 0)},
+                             .result = {.format = "i32", .size = {7, 3}}});
+    expect_right_there_too(s, 0, "a ranking");
 }
 
 /* Few tokens take the fused kernels, and many the tuned ones. */
@@ -346,6 +401,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(any_graph_matches_the_reference),
         cmocka_unit_test(experts_are_right_or_zeros),
         cmocka_unit_test(layers_are_five_passes),
+        cmocka_unit_test(inputs_are_read_before_they_are_overwritten),
+        cmocka_unit_test(wrong_fused_kernels_are_caught),
+        cmocka_unit_test(routes_are_ranked),
         cmocka_unit_test(decoders_match_and_compile_once),
     };
     const int skipped = choose_device(argc, argv);
