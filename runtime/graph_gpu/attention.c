@@ -52,7 +52,6 @@ bsk_status sequence_add_attention(gpu_sequence *sequence, const gpu_attention *k
                                  (launch_table){&table, sizeof table, TENSORS});
 }
 
-enum { PROMPT_BUCKET = 2 };
 static const token_bucket buckets[] = {{1, 1, 1}, {2, 16, 0.1}, {48, 256, 1}};
 
 static const knob_row knob_rows[GPU_ATTENTION_KNOBS] = {
@@ -86,35 +85,32 @@ static knob_set simplest_knobs(const problem_space *space)
         {[GPU_ATTENTION_QUERIES] = 4, [GPU_ATTENTION_THREADS] = 64, [GPU_ATTENTION_SPLIT] = 4}};
 }
 
-/* Four waves. They may not fit. */
-static knob_set matrix_knobs(const problem_space *space)
-{
-    return (knob_set){{[GPU_ATTENTION_QUERIES] = 64,
-                       [GPU_ATTENTION_THREADS] = 4 * space->gpu->wave,
-                       [GPU_ATTENTION_SPLIT] = 2,
-                       [GPU_ATTENTION_MATRIX] = 1}};
-}
-
-static int seeds(const problem_space *space, knob_set starts[MAX_SEEDS])
-{
-    starts[0] = matrix_knobs(space);
-    return 1;
-}
-
-/* Without the matrix unit, blocks of 16 queries spill registers on some chips, so only a search
- * picks them. */
-static knob_set default_knobs(const problem_space *space)
+/* Blocks of 16 queries spill registers on some chips, so only a search picks them. */
+static knob_set float_knobs(const problem_space *space)
 {
     const int64_t queries = buckets[space->bucket].typical * space->shape->sizes.group;
-    knob_set knobs = matrix_knobs(space);
-    if (space->bucket == PROMPT_BUCKET && space_holds(space, &knobs))
-        return knobs;
-    knobs = simplest_knobs(space);
+    knob_set knobs = simplest_knobs(space);
     knobs.value[GPU_ATTENTION_QUERIES] = queries <= 4 ? 4 : 8;
     knobs.value[GPU_ATTENTION_THREADS] = 128;
     if (!fit(space, &knobs))
         knobs.value[GPU_ATTENTION_THREADS] = 64;
     return knobs;
+}
+
+/* The matrix unit, even for one token: a tile's loads are then all in flight at once. */
+static knob_set default_knobs(const problem_space *space)
+{
+    const knob_set knobs = {{[GPU_ATTENTION_QUERIES] = 64,
+                             [GPU_ATTENTION_THREADS] = 4 * space->gpu->wave,
+                             [GPU_ATTENTION_SPLIT] = 2,
+                             [GPU_ATTENTION_MATRIX] = 1}};
+    return space_holds(space, &knobs) ? knobs : float_knobs(space);
+}
+
+static int seeds(const problem_space *space, knob_set starts[MAX_SEEDS])
+{
+    starts[0] = float_knobs(space);
+    return 1;
 }
 
 static knob_set code_knobs(const knob_set *knobs)

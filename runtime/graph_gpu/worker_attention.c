@@ -7,7 +7,11 @@
 #include "runtime/graph_gpu/mirror.h"
 #include "runtime/worker/operation.h"
 
-enum { CALLS = 8, SMALL_NUMBER = 0x2c }; /* that byte, repeated, is one in every float format */
+enum {
+    LEAST_TILE = 32,
+    CALLS = 8,
+    SMALL_NUMBER = 0x2c
+}; /* that byte, repeated, is one in every float format */
 static const int64_t fewest_streamed = 64 << 20;
 
 static struct {
@@ -63,7 +67,7 @@ static bsk_status run_trial(void *user, const attention_trial *trial)
     gpu_attention kernel = kernel_of(task);
     kernel.processors = 0;
     bsk_status status = run_trial_on_gpu(task->gpu, &kernel, trial);
-    if (status || trial->call.context <= kernel.plan.knobs.value[GPU_ATTENTION_THREADS] ||
+    if (status || trial->call.context <= LEAST_TILE ||
         (status = trial_compare(trial, gpu_attention_tolerance(&kernel.plan))))
         return status;
     trial_poison_output(trial);

@@ -364,7 +364,7 @@ void build_attend(ir_builder *b, const gpu_attention_plan *plan)
                      lay_out(plan)};
     while (RUN * s.value_runs < plan->value_size)
         s.value_runs *= 2;
-    open_kernel(b, "attend", s.threads);
+    open_kernel(b, "attend", s.threads, sizeof(attention_table));
     s.shared = ir_stack(b, s.at.bytes);
     s.k.flags = ir_immediate(b, IR_ADD, s.shared, s.at.flags);
     place_block(&s.k);

@@ -9,7 +9,13 @@
 #include "templates/gpu/parts.h"
 #include "templates/graph_gpu/attention_parts.h"
 
-enum { TILE = 32, DEPTH = 2 * UNIT_PAIRS, DEPTH_BITS = 4, RUN = CACHE_RUN, RUNS_IN_FLIGHT = 4 };
+enum {
+    TILE = MATRIX_TILE,
+    DEPTH = 2 * UNIT_PAIRS,
+    DEPTH_BITS = 4,
+    RUN = CACHE_RUN,
+    RUNS_IN_FLIGHT = 4
+};
 enum { MOST_WORDS = 1 << WORD_BITS, LANE_ROWS = 2, MOST_SCORES = TILE, MOST_OUTPUTS = 128 };
 
 typedef struct {
@@ -23,8 +29,8 @@ typedef struct {
     const matrix_unit *unit;
     int size, rows;            /* of a head, and of a lane */
     int positions[DEPTH_BITS]; /* of each bit of a token */
-    ir_val lane;
-    ir_val keys, values; /* in shared memory: pairs of elements, and pairs of positions */
+    ir_val lane, wave_query;   /* a wave with no query only helps to stage */
+    ir_val keys, values;       /* in shared memory: pairs of elements, and pairs of positions */
     lane_query queries[LANE_ROWS];
     ir_val words[MOST_OUTPUTS];   /* the queries' fragments */
     ir_val outputs[MOST_OUTPUTS]; /* variables */
@@ -188,7 +194,8 @@ static void start_queries(matrix_state *s)
     const int second = place_of(sums->word, sums->words - 1) % AT_TOKEN;
     const ir_val wave = ir_immediate(b, IR_SHR, s->k.thread, bits_in(s->k.plan->target->wave));
     const ir_val in_wave = lane_offset(s, sums, (place_steps){.row = 1});
-    const ir_val first = ir_element(b, in_wave, wave, gpu_int(b, s->unit->rows));
+    s->wave_query = ir_immediate(b, IR_MUL, gpu_apply1(b, GPU_UNIFORM, wave), s->unit->rows);
+    const ir_val first = sum_of(b, s->wave_query, in_wave);
     s->rows = second ? 2 : 1;
     for (int row = 0; row < s->rows; row++) {
         lane_query *q = &s->queries[row];
@@ -350,6 +357,7 @@ static void walk_tiles(matrix_state *s, int threads)
     ir_builder *b = s->k.b;
     score_place places[MOST_SCORES];
     const ir_val own = lane_offset(s, &s->unit->sums, (place_steps){.position = 1});
+    const ir_val live = live_queries(&s->k);
     open_context_tiles(&s->k);
     for (int n = 0; n < sums_for(s, TILE); n++) {
         const int place = sum_place_of(s, n);
@@ -359,7 +367,9 @@ static void walk_tiles(matrix_state *s, int threads)
     }
     if_anything_is_seen(&s->k, places, sums_for(s, TILE));
     stage_tile(s, threads);
+    ir_if_less(b, s->wave_query, live);
     attend_to_tile(s, places);
+    ir_end(b);
     ir_end(b);
     ir_end(b);
 }
@@ -389,7 +399,7 @@ void build_attend_matrix(ir_builder *b, const gpu_attention_plan *plan)
                       plan->target->unit,
                       plan->key_size};
     order_positions(&s);
-    open_kernel(b, "attend", threads);
+    open_kernel(b, "attend", threads, sizeof(attention_table));
     s.keys = ir_stack(b, bytes);
     s.values = ir_immediate(b, IR_ADD, s.keys, (int64_t)TILE * key_pitch(s.size));
     s.k.flags = ir_immediate(b, IR_ADD, s.keys, bytes - FLAG_BYTES);

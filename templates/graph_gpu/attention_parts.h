@@ -57,6 +57,7 @@ ir_val part_row(const attention_block *k, ir_val offset);
 ir_val close_query(const attention_block *k, ir_val head, ir_val row, ir_val largest, ir_val sum);
 
 /* attend.c and attend_matrix.c */
+enum { MATRIX_TILE = 32 }; /* positions */
 int attend_bytes(const gpu_attention_plan *plan);
 int attend_matrix_bytes(const gpu_attention_plan *plan);
 bool attend_fits(const gpu_attention_plan *plan);

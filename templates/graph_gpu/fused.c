@@ -6,8 +6,6 @@
 #define OF_MATMUL(b, kind, at, member)                                                             \
     table_value_past(b, kind, at, offsetof(fused_table, matmuls[0].member))
 
-enum { LINE_BYTES = 128 };
-
 typedef struct {
     ir_builder *b;
     const fused_plan *plan;
@@ -43,33 +41,25 @@ static row_part part_of(const emitter *e, const row_program *program, size_t tab
     return (row_part){program, e->plan->formats, table};
 }
 
-static void prefetch_lines(const emitter *e, ir_val first, ir_val bytes, int threads)
-{
-    ir_builder *b = e->b;
-    const ir_val start = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_THREAD), LINE_BYTES);
-    const ir_val offset = ir_for(b, start, bytes, (int64_t)threads * LINE_BYTES);
-    gpu_apply1(b, GPU_PREFETCH, ir_binary(b, IR_ADD, first, offset));
-    ir_end(b);
-}
-
-/* Weights push all else out of the caches, so the first block asks for the table, and for what the
- * prologue reads, while the kernel before it ends. */
-static void prefetch_small_things(const emitter *e, int threads, bool prologue)
+/* As with the table. A norm's gains are the usual case. */
+static void prefetch_prologue(const emitter *e, int threads)
 {
     ir_builder *b = e->b;
     const row_program *program = &e->spec->prologue;
     if (!gpu_spelling(e->plan->kinds->target, GPU_PREFETCH))
         return;
     ir_if_less(b, gpu_apply0(b, GPU_BLOCK_X), gpu_int(b, 1));
-    prefetch_lines(e, ir_arg(b, IR_PTR, 0), gpu_int(b, (int)fused_table_size(e->plan)), threads);
-    for (const row_step *s = program->steps; s < program->steps + prologue * program->step_count;
-         s++) {
+    const ir_val start = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_THREAD), CACHE_LINE);
+    for (const row_step *s = program->steps; s < program->steps + program->step_count; s++) {
         const row_operand operand = program->operands[s->operand];
         if (s->op != STEP_LOAD || operand.access != ACCESS_DENSE || operand.indexed)
             continue;
-        const ir_val bytes = gpu_int(b, e->spec->cols * e->plan->formats[operand.format]->bytes);
         const size_t data = offsetof(fused_table, prologue.data) + 8 * (size_t)s->operand;
-        prefetch_lines(e, table_value(b, IR_PTR, data), bytes, threads);
+        const ir_val first = table_value(b, IR_PTR, data);
+        const ir_val bytes = gpu_int(b, e->spec->cols * e->plan->formats[operand.format]->bytes);
+        const ir_val offset = ir_for(b, start, bytes, (int64_t)threads * CACHE_LINE);
+        gpu_apply1(b, GPU_PREFETCH, ir_binary(b, IR_ADD, first, offset));
+        ir_end(b);
     }
     ir_end(b);
 }
@@ -106,9 +96,9 @@ static void build_front(emitter *e)
 {
     ir_builder *b = e->b;
     const gpu_launch launch = fused_front(e->plan);
-    open_ahead(b, "front", launch.threads);
+    open_ahead(b, "front", launch.threads, fused_table_size(e->plan));
     const ir_val shared = ir_stack(b, launch.shared_bytes), token = gpu_apply0(b, GPU_BLOCK_X);
-    prefetch_small_things(e, launch.threads, true);
+    prefetch_prologue(e, launch.threads);
     gpu_apply0(b, GPU_AWAIT_INPUTS);
     if (e->spec->prologue.step_count)
         run_prologue(e, (thread_team[]){whole_block(b, shared, launch.threads)}, token,
@@ -293,11 +283,12 @@ static void build_pass(emitter *e)
 {
     ir_builder *b = e->b;
     const gpu_plan *p = e->plan->kinds;
-    open_ahead(b, "pass", p->threads);
+    open_ahead(b, "pass", p->threads, fused_table_size(e->plan));
     e->memory = fused_memory(e->plan);
     e->shared = ir_stack(b, e->memory.bytes);
     e->thread = gpu_apply0(b, GPU_THREAD);
-    prefetch_small_things(e, p->threads, e->memory.floats);
+    if (e->memory.floats)
+        prefetch_prologue(e, p->threads);
     locate_block(e);
     if (e->spec->routed) {
         gpu_apply0(b, GPU_AWAIT_INPUTS);

@@ -65,7 +65,7 @@ static ir_val sine_of(ir_builder *b, ir_val phase)
 
 static void build_angles(ir_builder *b)
 {
-    open_kernel(b, "angles", ANGLE_THREADS);
+    open_kernel(b, "angles", ANGLE_THREADS, sizeof(angles_table));
     const ir_val token = gpu_apply0(b, GPU_BLOCK_X), pairs = TABLE_COUNT(b, angles_table, pairs);
     const ir_val positions = TABLE_POINTER(b, angles_table, positions);
     const ir_val at = gpu_far(b, positions, token, TABLE_STRIDE(b, angles_table, position_stride));
@@ -109,7 +109,7 @@ static ir_val rank_key(ir_builder *b, ir_val number, ir_val place)
 static void build_ranking(ir_builder *b)
 {
     ir_val place[3];
-    open_kernel(b, "ranking", RANKING_THREADS);
+    open_kernel(b, "ranking", RANKING_THREADS, sizeof(ranking_table));
     const thread_team team = team_start(b, gpu_int(b, RANKING_THREADS));
     place_row(b, offsetof(ranking_table, rows), gpu_apply0(b, GPU_BLOCK_X), place);
     const ir_val numbers = row_address(b, offsetof(ranking_table, numbers),

@@ -39,7 +39,7 @@ static void store_chunk(chunk_decoder *d, ir_val floats, ir_val first, ir_val co
 void gpu_picked_build(ir_builder *b, const gpu_layout *layout)
 {
     ir_val place[3];
-    open_kernel(b, "gather", GATHER_THREADS);
+    open_kernel(b, "gather", GATHER_THREADS, sizeof(picked_table));
     place_row(b, offsetof(picked_table, rows), gpu_apply0(b, GPU_BLOCK_X), place);
     const ir_val index = read_index(b, place), output = PICKED_ROW(b, output, place);
     const ir_val limit = ir_convert(b, IR_I64, TABLE_COUNT(b, picked_table, limit));

@@ -5,16 +5,25 @@ static const jit_target one_lane = {.name = "one-lane",
                                     .vector_bytes = 4,
                                     .spellings = {[PRIM_FMAX] = {"max"}, [PRIM_FMIN] = {"min"}}};
 
-void open_ahead(ir_builder *b, const char *name, int threads)
+/* Weights push all else out of the caches, so the first block reads the table while the kernel
+ * before it ends. Compilers drop those loads where kernels do not overlap. */
+void open_ahead(ir_builder *b, const char *name, int threads, size_t table_size)
 {
     b->target = &one_lane;
     gpu_function(b, name, threads);
     gpu_apply0(b, GPU_ADMIT_NEXT);
+    ir_if_less(b, gpu_apply0(b, GPU_BLOCK_X), gpu_int(b, 1));
+    const ir_val first = ir_immediate(b, IR_MUL, gpu_apply0(b, GPU_THREAD), CACHE_LINE);
+    const ir_val offset =
+        ir_for(b, first, gpu_int(b, (int)table_size), (int64_t)threads * CACHE_LINE);
+    gpu_apply1(b, GPU_STREAM, ir_binary(b, IR_ADD, ir_arg(b, IR_PTR, 0), offset));
+    ir_end(b);
+    ir_end(b);
 }
 
-void open_kernel(ir_builder *b, const char *name, int threads)
+void open_kernel(ir_builder *b, const char *name, int threads, size_t table_size)
 {
-    open_ahead(b, name, threads);
+    open_ahead(b, name, threads, table_size);
     gpu_apply0(b, GPU_AWAIT_INPUTS);
 }
 

@@ -8,10 +8,12 @@
 
 /* parts.c */
 
+enum { CACHE_LINE = 64 };
+
 /* Opens a kernel in which a vector has one lane, so that the CPU's arithmetic serves it too. */
-void open_kernel(ir_builder *b, const char *name, int threads);
+void open_kernel(ir_builder *b, const char *name, int threads, size_t table_size);
 /* The same, but the caller says where it waits for the kernel before it. */
-void open_ahead(ir_builder *b, const char *name, int threads);
+void open_ahead(ir_builder *b, const char *name, int threads, size_t table_size);
 void close_kernel(ir_builder *b);
 
 ir_val table_value(ir_builder *b, ir_kind kind, size_t offset);

@@ -393,7 +393,7 @@ void gpu_rows_build(ir_builder *b, const row_program *program, const weight_form
     emitter *e = new_emitter(b, &(row_part){program, formats}, NULL, SHORTEST_TRIP);
     if (!e)
         return;
-    open_kernel(b, "rows", TEAM_THREADS);
+    open_kernel(b, "rows", TEAM_THREADS, sizeof(rows_table));
     const ir_val team_bits = ROWS_COUNT(e, team_bits);
     e->team = team_start(b, ir_binary(b, IR_SHL, gpu_int(b, 1), team_bits));
     const ir_val teams = ir_binary(b, IR_SHR, gpu_int(b, TEAM_THREADS), team_bits);

@@ -55,7 +55,7 @@ static ir_val count_own_tokens(ir_builder *b, const thread_team *team)
 
 static void build_count(ir_builder *b)
 {
-    open_kernel(b, "count", SORT_THREADS);
+    open_kernel(b, "count", SORT_THREADS, sizeof(sorted_table));
     const thread_team team = whole_block(b, ir_stack(b, SORT_SHARED_BYTES), SORT_THREADS);
     const ir_val total = team_reduce(b, &team, sum_of, count_own_tokens(b, &team));
     const ir_val expert = gpu_apply0(b, GPU_BLOCK_X);
@@ -101,7 +101,7 @@ static void list_tiles(ir_builder *b, const gpu_plan *p, const thread_team *team
 static void build_place(ir_builder *b, const gpu_plan *p)
 {
     ir_val earlier[2];
-    open_kernel(b, "place", SORT_THREADS);
+    open_kernel(b, "place", SORT_THREADS, sizeof(sorted_table));
     const thread_team team = whole_block(b, ir_stack(b, SORT_SHARED_BYTES), SORT_THREADS);
     count_earlier(b, p, &team, earlier);
     const ir_val first = ir_immediate(b, IR_MUL, earlier[1], p->tokens);
@@ -122,7 +122,7 @@ static void build_place(ir_builder *b, const gpu_plan *p)
 
 static void build_gather(ir_builder *b, const ir_builder *tuned, int threads)
 {
-    open_kernel(b, "gather", threads);
+    open_kernel(b, "gather", threads, sizeof(sorted_table));
     const ir_val token = gpu_apply0(b, GPU_BLOCK_X);
     const routed_token routed = route_token(b, token);
     kernel_inputs inputs = {.block = {gpu_apply0(b, GPU_BLOCK_Y)}};
@@ -137,7 +137,7 @@ static void build_gather(ir_builder *b, const ir_builder *tuned, int threads)
 /* The grid is for the most tiles that any choice of experts takes. */
 static void build_experts(ir_builder *b, const ir_builder *tuned, const gpu_plan *p)
 {
-    open_kernel(b, "experts", p->threads);
+    open_kernel(b, "experts", p->threads, sizeof(sorted_table));
     kernel_inputs inputs = {.shared = ir_stack(b, p->shared_bytes)};
     inputs.block[0] = gpu_apply0(b, GPU_BLOCK_X);
     const ir_val tile = divide(b, &inputs.block[0], TABLE_COUNT(b, sorted_table, row_tiles));

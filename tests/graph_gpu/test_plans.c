@@ -389,6 +389,25 @@ static void matrix_units_are_right_in_attention(void **state)
     free(halves);
 }
 
+static void infinite_values_are_seen_only_where_they_may_be(void **state)
+{
+    sketch *s = new_sketch();
+    const bsk_tensor values = sketch_numbers(s, "f16", SIZE(32, 8), 0);
+    ((uint16_t *)sketch_fill(s, values))[7 * 32 + 3] = 0x7c00;
+    const bsk_tensor keys = sketch_numbers(s, "f16", SIZE(32, 8), 0);
+    sketch_add(s, (bsk_node){BSK_OP_ATTENTION, .result.size = {32, 1, 2}, .causal = true,
+                             .source = {sketch_numbers(s, NULL, SIZE(32, 2), 0), keys, values}});
+    sketch_keep_unread(s);
+    sketch_lay_out(s, REUSE_NONE);
+    sketch_reset(s);
+    EXPECT_OK(run_on_twin(rounding, s, 1));
+    const float *outputs = s->nodes[0].result.data;
+    for (int i = 0; i < 32; i++)
+        assert_true(isfinite(outputs[i]));
+    assert_true(!isfinite(outputs[32 + 3]));
+    sketch_free(s);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -398,6 +417,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(formats_are_read_in_place),
         cmocka_unit_test(attention_matches_the_reference),
         cmocka_unit_test(matrix_units_are_right_in_attention),
+        cmocka_unit_test(infinite_values_are_seen_only_where_they_may_be),
         cmocka_unit_test(any_graph_matches_the_reference),
         cmocka_unit_test(experts_are_right_or_zeros),
         cmocka_unit_test(layers_are_five_passes),
