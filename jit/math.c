@@ -78,8 +78,8 @@ ir_val ir_sine(ir_builder *b, ir_val phase)
                                    1.0f / 120,
                                    -1.0f / 6,
                                    1};
-    phase = ir_as(b, IR_I32, phase);
-    const ir_val mirrored = ir_binary(b, IR_SUB, ir_splat(b, IR_I32, INT32_MIN), phase);
+    phase = ir_as(b, IR_U32, phase); /* signed sums may not wrap in a printed kernel */
+    const ir_val mirrored = ir_binary(b, IR_SUB, ir_splat(b, IR_U32, 0x80000000), phase);
     const ir_val near =
         ir_select_negative(b, ir_immediate(b, IR_ADD, phase, 1 << 30), mirrored, phase);
     const ir_val x =

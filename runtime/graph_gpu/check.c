@@ -1,8 +1,8 @@
 /* The worker's entries for the graph's untuned GPU kernels. */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "runtime/graph/check_lone.h"
 #include "runtime/graph_gpu/trial_weights.h"
 
 static void list_formats(const worker_task *task, const weight_format *formats[MAX_FORMATS])
@@ -44,82 +44,46 @@ static void build_lone(ir_builder *b, const worker_task *task)
     gpu_lone_build(b);
 }
 
-static bsk_status check_angles(const worker_task *task, bool neox)
+static bsk_status run_angles(const worker_task *task, angles_trial *t)
 {
-    enum { TOKENS = 3, PAIRS = 70 };
-    int32_t positions[TOKENS] = {-3, 77, 1 << 17};
-    int64_t rates[PAIRS];
-    float divisors[PAIRS], rows[TOKENS][2][2 * PAIRS] = {0};
-    for (int pair = 0; pair < PAIRS; pair++) {
-        rates[pair] = llround(ldexp(0.16 * pow(0.85, pair), TURN_BITS));
-        divisors[pair] = neox ? 0.7f + 0.37f * (float)pair : 1;
-    }
+    int64_t rates[ANGLE_PAIRS];
+    for (int pair = 0; pair < ANGLE_PAIRS; pair++)
+        rates[pair] = llround(ldexp(t->rates[pair], TURN_BITS));
     mirror m = {task->gpu};
     angles_table table = {.position_stride = 4,
                           .divisor_stride = 4,
-                          .tokens = TOKENS,
-                          .pairs = PAIRS,
-                          .neox = neox,
-                          .divided = neox,
-                          .gain = 2};
-    table.positions = mirror_add(&m, positions, sizeof positions);
-    table.rows = mirror_add(&m, rows, sizeof rows);
+                          .tokens = ANGLE_TOKENS,
+                          .pairs = ANGLE_PAIRS,
+                          .neox = t->neox,
+                          .divided = t->neox,
+                          .gain = t->gain};
+    table.positions = mirror_add(&m, t->positions, sizeof t->positions);
+    table.rows = mirror_add(&m, t->rows, sizeof t->rows);
     table.rates = mirror_add(&m, rates, sizeof rates);
-    table.divisors = neox ? mirror_add(&m, divisors, sizeof divisors) : NULL;
+    table.divisors = t->neox ? mirror_add(&m, t->divisors, sizeof t->divisors) : NULL;
     mirror_launch(&m, task->program, gpu_angles_launch(&table),
                   (launch_table){&table, sizeof table, 4});
-    const bsk_status status = mirror_finish(&m);
-    for (int i = 0; i < TOKENS * 2 * PAIRS && !status; i++) {
-        const int token = i / (2 * PAIRS), at = i % (2 * PAIRS), pair = neox ? at % PAIRS : at / 2;
-        const double turns = ldexp((double)rates[pair], -TURN_BITS) / (double)divisors[pair];
-        const double angle = 2 * M_PI * turns * positions[token];
-        const double sine = (neox ? at >= PAIRS : at % 2) ? sin(angle) : -sin(angle);
-        if (!(hypot((double)rows[token][0][at] - 2 * cos(angle),
-                    (double)rows[token][1][at] - 2 * sine) < 1e-5))
-            return FAIL(BSK_NO_KERNEL, "pair %d turns wrongly at position %d", pair,
-                        positions[token]);
-    }
-    return status;
+    return mirror_finish(&m);
 }
 
-static bsk_status check_ranking(const worker_task *task)
+static bsk_status run_ranking(const worker_task *task, ranking_trial *t)
 {
-    enum { ROWS = 2, WIDTH = 150, K = 90 };
-    float numbers[ROWS][WIDTH];
-    int32_t places[ROWS][K];
-    random_source random = {1};
-    for (int i = 0; i < ROWS * WIDTH; i++)
-        numbers[i / WIDTH][i % WIDTH] = (float)(random_below(&random, 80) - 40) / 8;
-    memset(places, 0xff, sizeof places);
     mirror m = {task->gpu};
-    ranking_table table = {.number_stride = {4, sizeof *numbers},
-                           .place_stride = {4, sizeof *places},
-                           .rows = {ROWS, ROWS, 1},
-                           .width = WIDTH,
-                           .k = K};
-    table.numbers = mirror_add(&m, numbers, sizeof numbers);
-    table.places = mirror_add(&m, places, sizeof places);
+    ranking_table table = {.number_stride = {4 * (int64_t)t->step, sizeof *t->numbers},
+                           .place_stride = {4, sizeof *t->places},
+                           .rows = {RANKED_ROWS, RANKED_ROWS, 1},
+                           .width = t->width,
+                           .k = RANKED_PLACES};
+    table.numbers = mirror_add(&m, t->numbers, sizeof t->numbers);
+    table.places = mirror_add(&m, t->places, sizeof t->places);
     mirror_launch(&m, task->program, gpu_ranking_launch(&table),
                   (launch_table){&table, sizeof table, 2});
-    const bsk_status status = mirror_finish(&m);
-    for (int i = 0; i < ROWS * WIDTH && !status; i++) {
-        const float *row = numbers[i / WIDTH];
-        int rank = 0;
-        for (int other = 0; other < WIDTH; other++)
-            rank +=
-                row[other] > row[i % WIDTH] || (row[other] == row[i % WIDTH] && other < i % WIDTH);
-        if (rank < K && places[i / WIDTH][rank] != i % WIDTH)
-            return FAIL(BSK_NO_KERNEL, "rank %d of a row is not its element %d", rank, i % WIDTH);
-    }
-    return status;
+    return mirror_finish(&m);
 }
 
 static bsk_status check_lone(const worker_task *task, worker_reply *reply)
 {
-    bsk_status status = check_angles(task, false);
-    if (!status)
-        status = check_angles(task, true);
-    return status ? status : check_ranking(task);
+    return check_lone_with(task, run_angles, run_ranking);
 }
 
 static void build_picked(ir_builder *b, const worker_task *task)

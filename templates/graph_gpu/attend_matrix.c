@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "templates/gpu/parts.h"
+#include "templates/graph/encode.h"
 #include "templates/graph_gpu/attention_parts.h"
 
 enum {
@@ -64,13 +65,12 @@ int attend_matrix_bytes(const gpu_attention_plan *plan)
 
 static bool is_float16(const weight_format *format)
 {
-    return format->elements == 1 && format->bytes == 2 && format->weight->op == EXPR_FIELD &&
-           format->fields->kind == FIELD_F16 && format->fields->plain;
+    return is_plain_float(format) && format->fields->kind == FIELD_F16;
 }
 
 bool attend_matrix_fits(const gpu_attention_plan *plan)
 {
-    enum { SPARE_REGISTERS = 24 };
+    enum { SPARE_REGISTERS = 40 };
     const gpu_target *target = plan->target;
     const matrix_unit *unit = target->unit;
     const int *knobs = plan->knobs.value, size = plan->key_size;

@@ -1,9 +1,9 @@
 /* One thread reads an element by running its format's description, and writes a whole block. */
 #include <stdlib.h>
 
+#include "templates/graph/encode.h"
 #include "templates/graph_gpu/parts.h"
 #include "templates/numbers.h"
-#include "templates/pack.h"
 
 typedef struct {
     ir_builder *b;
@@ -250,43 +250,41 @@ static void place_value(ir_builder *b, const weight_format *format, const format
     }
 }
 
-static ir_val choose_scale(ir_builder *b, const format_traits *t, const ir_val *values, ir_val *low)
+static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val *values, int count,
+                           ir_val *low)
 {
     ir_val high = *low = values[0];
-    for (int i = 1; i < t->format->elements; i++) {
+    for (int i = 1; i < count; i++) {
         high = larger_of(b, high, values[i]);
         *low = ir_min(b, *low, values[i]);
     }
     const ir_val depth = ir_binary(b, IR_SUB, gpu_float(b, 0), *low);
-    const float codes = (float)(1 << t->code->bits);
-    const ir_val span = t->offset.count ? ir_binary(b, IR_ADD, high, depth)
-                        : t->zero       ? ir_choose(b, high, depth, *low, high)
-                                        : larger_of(b, high, depth);
-    return ir_binary(b, IR_DIV, span,
-                     gpu_float(b, t->offset.count ? codes - 1
-                                  : t->zero       ? -codes / 2
-                                                  : codes / 2 - 1));
+    const float codes = (float)(1 << parts->code->bits);
+    if (parts->offset)
+        return ir_binary(b, IR_DIV, sum_of(b, high, depth), gpu_float(b, codes - 1));
+    if (parts->zero)
+        return ir_binary(b, IR_DIV, ir_choose(b, high, depth, *low, high),
+                         gpu_float(b, -codes / 2));
+    return ir_binary(b, IR_DIV, larger_of(b, high, depth), gpu_float(b, codes / 2 - 1));
 }
 
-static void quantize(ir_builder *b, const format_traits *t, const ir_val *values, ir_val *bytes)
+static void quantize(ir_builder *b, const weight_format *format, const block_parts *parts,
+                     const ir_val *values, ir_val *bytes)
 {
-    const weight_format *format = t->format;
     ir_val low;
-    const ir_val scale = choose_scale(b, t, values, &low);
+    const ir_val scale = choose_scale(b, parts, values, format->elements, &low);
     const ir_val exponent = ir_immediate(b, IR_AND, ir_as(b, IR_U32, scale), 0x7f800000);
     const ir_val reciprocal = ir_binary(b, IR_DIV, gpu_float(b, 1), scale);
     const ir_val inverse = ir_choose(b, gpu_word(b, 0), exponent, reciprocal, gpu_float(b, 0));
-    const ir_val top = gpu_float(b, (float)((1 << t->code->bits) - 1 - t->zero));
-    place_value(b, format, &format->fields[t->real_scale.parts[0]->which], 0, to_half(b, scale),
-                bytes);
-    if (t->offset.count)
-        place_value(b, format, &format->fields[t->offset.parts[0]->which], 0, to_half(b, low),
-                    bytes);
+    const ir_val top = gpu_float(b, (float)((1 << parts->code->bits) - 1 - parts->zero));
+    place_value(b, format, parts->scale, 0, to_half(b, scale), bytes);
+    if (parts->offset)
+        place_value(b, format, parts->offset, 0, to_half(b, low), bytes);
     for (int i = 0; i < format->elements; i++) {
-        const ir_val x = t->offset.count ? ir_binary(b, IR_SUB, values[i], low) : values[i];
+        const ir_val x = parts->offset ? ir_binary(b, IR_SUB, values[i], low) : values[i];
         const ir_val steps = ir_min(b, ir_binary(b, IR_MUL, x, inverse), top);
         const ir_val code = ir_as(b, IR_U32, gpu_apply1(b, GPU_ROUND, steps));
-        place_value(b, format, t->code, i, ir_immediate(b, IR_ADD, code, t->zero), bytes);
+        place_value(b, format, parts->code, i, ir_immediate(b, IR_ADD, code, parts->zero), bytes);
     }
 }
 
@@ -297,12 +295,12 @@ void write_block(ir_builder *b, const weight_format *format, ir_val block, const
         ir_store(b, ir_at(block, 0), ir_convert(b, format->bytes == 2 ? IR_U16 : IR_U32, bits));
         return;
     }
-    format_traits traits;
+    block_parts parts;
     ir_val bytes[FORMAT_MAX_BYTES] = {0};
-    if (traits_derive(format, &traits))
+    if (!find_block_parts(format, &parts))
         ir_fail(b, "a format cannot be written");
     else
-        quantize(b, &traits, values, bytes);
+        quantize(b, format, &parts, values, bytes);
     for (int i = 0; i < format->bytes; i++)
         ir_store(b, ir_at(block, i), ir_convert(b, IR_U8, bytes[i].id ? bytes[i] : gpu_word(b, 0)));
 }

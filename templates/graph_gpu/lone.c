@@ -1,4 +1,6 @@
 /* The angles of a rotation, and the ranking of rows. */
+#include <math.h>
+
 #include "templates/graph_gpu/parts.h"
 
 enum { ANGLE_THREADS = 64, RANKING_THREADS = 128, RATE_BITS = 44, HALF_BITS = RATE_BITS / 2 };
@@ -40,29 +42,6 @@ static ir_val phase_at(ir_builder *b, ir_val rate, ir_val position)
                   ir_immediate(b, IR_SHL, ir_convert(b, IR_U32, halves[1]), 32 - HALF_BITS));
 }
 
-/* Phases past a quarter turn are mirrored into the range of the series. */
-static ir_val sine_of(ir_builder *b, ir_val phase)
-{
-    static const float series[] = {1.0f / 6227020800.0f,
-                                   -1.0f / 39916800,
-                                   1.0f / 362880,
-                                   -1.0f / 5040,
-                                   1.0f / 120,
-                                   -1.0f / 6,
-                                   1};
-    const ir_val half_turn = gpu_word(b, 1u << 31),
-                 mirrored = ir_binary(b, IR_SUB, half_turn, phase);
-    const ir_val near =
-        ir_choose(b, ir_immediate(b, IR_ADD, phase, 1 << 30), half_turn, phase, mirrored);
-    const ir_val x = ir_binary(b, IR_MUL, gpu_apply1(b, GPU_TO_FLOAT, ir_as(b, IR_I32, near)),
-                               gpu_float(b, 0x1.921fb6p-30f));
-    const ir_val square = ir_binary(b, IR_MUL, x, x);
-    ir_val sum = gpu_float(b, series[0]);
-    for (size_t i = 1; i < sizeof series / sizeof *series; i++)
-        sum = ir_fma(b, sum, square, gpu_float(b, series[i]));
-    return ir_binary(b, IR_MUL, sum, x);
-}
-
 static void build_angles(ir_builder *b)
 {
     open_kernel(b, "angles", ANGLE_THREADS, sizeof(angles_table));
@@ -78,9 +57,9 @@ static void build_angles(ir_builder *b)
 
     const ir_val pair = ir_for(b, gpu_apply0(b, GPU_THREAD), pairs, ANGLE_THREADS);
     const ir_val phase = phase_at(b, divided_rate(b, pair), position);
-    const ir_val sine = ir_binary(b, IR_MUL, sine_of(b, phase), gain);
+    const ir_val sine = ir_binary(b, IR_MUL, ir_sine(b, phase), gain);
     const ir_val cosine =
-        ir_binary(b, IR_MUL, sine_of(b, ir_immediate(b, IR_ADD, phase, 1 << 30)), gain);
+        ir_binary(b, IR_MUL, ir_sine(b, ir_immediate(b, IR_ADD, phase, 1 << 30)), gain);
     const ir_val one = ir_choose(b, gpu_int(b, 0), neox, pair, sum_of(b, pair, pair));
     const ir_val other = sum_of(b, one, ir_choose(b, gpu_int(b, 0), neox, pairs, gpu_int(b, 1)));
     const ir_val opposite = ir_binary(b, IR_SUB, gpu_float(b, 0), sine);
@@ -96,6 +75,7 @@ static void build_angles(ir_builder *b)
  */
 static ir_val rank_key(ir_builder *b, ir_val number, ir_val place)
 {
+    number = larger_of(b, number, gpu_float(b, -INFINITY));                   /* no NaN */
     const ir_val bits = ir_as(b, IR_U32, sum_of(b, number, gpu_float(b, 0))); /* no minus zero */
     const ir_val sign = gpu_word(b, 1u << 31);
     const ir_val flip = ir_choose(b, bits, sign, sign, gpu_word(b, UINT32_MAX));
