@@ -1,6 +1,6 @@
 """Measures what tuning and sharing promise. It needs a quiet machine.
 
-Usage: targets.py BUILD [CHECK...]    (default: all of them; `space` takes about ten minutes)
+Usage: targets.py BUILD [CHECK...]    (default: all of them; together they take about ten minutes)
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 PROBLEM = ("q4_0", "2048", "2048", "4")  # format, rows, columns and tokens for `space`
-NEIGHBOUR = ("q4_0", "8192", "2048", "4")
+SHAPES = ("2048x2048", "2048x8192", "8192x2048", "3072x3072", "1024x3072", "3072x8192")
 FIXED = "activations=int8"  # in the exhaustive run alone, which it halves
 
 
@@ -66,6 +66,7 @@ def many_choices(machine: Machine, count: int) -> Path:
     names = [row[1] for row in machine.sql("PRAGMA table_info(choices)")]
     values = ", ".join("rows + i" if name == "rows" else name for name in names)
     machine.sql("UPDATE choices SET seconds = 1e-3, default_seconds = 2e-3, effort = 60")
+    machine.sql("UPDATE choices SET runners_up = 'tokens=2 depth=512;panels=1 prefetch=4096;'")
     machine.sql(
         f"INSERT INTO choices WITH n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT {count - 1}) "
         f"SELECT {values} FROM choices, n"
@@ -142,24 +143,38 @@ def kills(machine: Machine) -> None:
     print(f"200 kills: {lost} winners lost, {damaged} files damaged, {partial} partial imports")
 
 
+def exhaust(machine: Machine, problem: tuple[str, ...]) -> Path:
+    table = machine.folder / f"{problem[1]}x{problem[2]}.csv"
+    for step in ("compile", "measure"):
+        machine.run("bench/search/exhaust", step, *problem, table, FIXED)
+    return table
+
+
 def space(machine: Machine) -> None:
-    """Three tunings of 10 s against an exhaustive run, then a search with and without a seed."""
-    tables = [machine.folder / name for name in ("problem.csv", "neighbour.csv")]
-    for problem, table in zip((PROBLEM, NEIGHBOUR), tables, strict=True):
-        for step in ("compile", "measure"):
-            machine.run("bench/search/exhaust", step, *problem, table, FIXED)
+    """Three tunings of 10 s against an exhaustive run."""
+    table = exhaust(machine, PROBLEM)
     tunings = [
         machine.another().bespoke("tune", "--budget", "10", *only(PROBLEM)) for _ in range(3)
     ]
     winners = [report["problems"][0]["knobs"] for _, report in tunings]
-    print(machine.run("bench/search/exhaust", "rank", *PROBLEM, tables[0], FIXED, *winners))
-    print(machine.run("bench/search/replay", tables[0]))
-    print("Seeded from the neighbour:")
-    print(machine.run("bench/search/replay", tables[0], "--after", tables[1]))
+    print(machine.run("bench/search/exhaust", "rank", *PROBLEM, table, FIXED, *winners))
+
+
+def transfer(machine: Machine) -> None:
+    """Replays each shape's search from the default, alone and seeded from each other shape."""
+    tables = [exhaust(machine, (PROBLEM[0], *shape.split("x"), PROBLEM[3])) for shape in SHAPES]
+
+    def needs(table: Path, *options: str | Path) -> str:
+        out = machine.run("bench/search/replay", table, "--default", "--noise=0.015", *options)
+        return out.splitlines()[-1].split()[3]
+
+    for table in tables:
+        seeded = [needs(table, "--after", other) for other in tables if other != table]
+        print(f"{table.stem}: within 3% after {needs(table)} measurements; seeded: {seeded}")
 
 
 CHECKS: dict[str, Callable[[Machine], None]] = {
-    check.__name__: check for check in (large, fleet, budget, batch, kills, space)
+    check.__name__: check for check in (large, fleet, budget, batch, kills, space, transfer)
 }
 
 if __name__ == "__main__":
