@@ -123,10 +123,12 @@ static double price_of(void *user, const tuner_point *point)
     return sqrt(1 + s->compiling / (s->code_count - 1) / (s->timing / s->candidates));
 }
 
+/* One stall would spoil the median of two rounds, so those compare their fastest samples. */
 static double race_default(searcher *s, int rounds)
 {
-    const double ratio =
-        tuner_run_race(&(tuner_race){2, rounds, rounds, sample_runner, NULL, s}).ratio[1];
+    const tuner_outcome outcome =
+        tuner_run_race(&(tuner_race){2, rounds, rounds, sample_runner, NULL, s});
+    const double ratio = rounds > 2 ? outcome.ratio[1] : outcome.least[1] / outcome.least[0];
     return ratio > 0 ? ratio : HUGE_VAL;
 }
 

@@ -202,6 +202,7 @@ static void a_challenger_must_beat_the_noise(void **state)
     const tuner_outcome clear = race(&(track){{2, 1.8, 1.6}, 0.02}, NULL);
     assert_int_equal(clear.winner, 2);
     assert_true(clear.cost[0] == 2 && clear.cost[2] == 1.6 && clear.ratio[2] == 0.8);
+    assert_true(clear.least[0] == 2 && clear.least[2] == 1.6 * 0.98);
     assert_int_equal(race(&(track){{1, 0.95, 1.1}, 0.2}, NULL).winner, 0);
     assert_int_equal(race(&(track){{1, 0.95, 1.1}}, NULL).winner, 1);
     assert_int_equal(race(&(track){{1, 0.995, 1}}, NULL).winner, 0);
@@ -212,7 +213,7 @@ static void a_runner_that_fails_once_is_out(void **state)
     track t = {{1, 0.5, 1}, .failing_round = 12};
     const tuner_outcome outcome = race(&t, NULL);
     assert_int_equal(outcome.winner, 0);
-    assert_true(isinf(outcome.cost[1]));
+    assert_true(isinf(outcome.cost[1]) && isinf(outcome.least[1]));
     assert_int_equal(t.samples[1], 12);
     assert_int_equal(race(&(track){{HUGE_VAL, HUGE_VAL, 9}}, NULL).winner, 2);
 }

@@ -51,6 +51,7 @@ tuner_outcome tuner_run_race(const tuner_race *race)
                                        : samples[runner][i] / samples[0][i];
         const double ratio = outcome.ratio[runner] = tuner_median(ratios, rounds);
         outcome.cost[runner] = failed[runner] ? HUGE_VAL : tuner_median(samples[runner], rounds);
+        outcome.least[runner] = failed[runner] ? HUGE_VAL : samples[runner][0];
         const bool beats_noise =
             !failed[runner] && ratio < 1 - fmax(smallest_gain, noise_of(ratios, rounds, ratio));
         if (beats_noise && (!outcome.winner || ratio <= outcome.ratio[outcome.winner]))

@@ -51,6 +51,7 @@ typedef struct {
 typedef struct {
     int winner;                      /* 0 unless another beat it by more than the noise */
     double cost[TUNER_MAX_RUNNERS];  /* medians */
+    double least[TUNER_MAX_RUNNERS]; /* of the samples */
     double ratio[TUNER_MAX_RUNNERS]; /* medians of each round's cost over the incumbent's */
 } tuner_outcome;
 
