@@ -3,9 +3,9 @@
 Usage: spaces.py FOLDER [MEASURED.csv...]
 
 Three are synthetic: a rough model of a GPU, with occupancy steps, spills, failures and noise.
-Each measured space gives three more: one without the values that its best row has in its two widest
-knobs, so that the optimum lies elsewhere; one with only a random quarter of its rows; and a made-up
-neighbour for `replay --after`, in which each value of each knob costs a few percent more or less.
+Each measured space gives more: for each knob one without the value that the best row has, so that
+the optimum lies elsewhere; one with only a random quarter of its rows; and a made-up neighbour for
+`replay --after`, in which each value of each knob costs a few percent more or less.
 """
 
 import csv
@@ -94,9 +94,10 @@ def derive(folder: Path, source: Path, generator: random.Random) -> None:
     with source.open(newline="", encoding="utf-8-sig") as file:
         header, *rows = filter(None, csv.reader(file))
     best = min((row for row in rows if row[-1] != "failed"), key=lambda row: float(row[-1]))
-    widest = sorted(range(len(header) - 1), key=lambda k: -len({row[k] for row in rows}))[:2]
-    moved = [row for row in rows if all(row[k] != best[k] for k in widest)]
-    write(folder / f"{source.stem}-moved.csv", [header, *moved])
+    for k, knob in enumerate(header[:-1]):
+        others = [row for row in rows if row[k] != best[k]]
+        if len(others) > len(rows) // 4:
+            write(folder / f"{source.stem}-without-{knob}.csv", [header, *others])
     write(folder / f"{source.stem}-thin.csv", [header, *generator.sample(rows, len(rows) // 4)])
     shifts: dict[tuple[int, str], float] = defaultdict(
         lambda: random.Random(len(shifts)).gauss(0, 0.04)
