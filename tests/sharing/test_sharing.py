@@ -185,21 +185,20 @@ class Tune(SharingTest):
             self.assert_refused("--shard takes I/N", "tune", "--shard", wrong, code=2)
 
     def test_the_slurm_example_merges_its_shards(self) -> None:
-        """Its `sbatch` runs an array of two tasks here, which have one problem each left."""
+        """Its `sbatch` runs an array of two tasks here. The output has the problem of one."""
         sbatch = self.folder / "sbatch"
         sbatch.write_text(SBATCH)
         sbatch.chmod(0o755)
         self.environment["PATH"] = f"{self.folder}:{os.environ['PATH']}"
         self.environment["BESPOKE_COMMAND"] = str(COMMAND)
-        self.pretend_to_tune(self.model())
-        whole = keys(self.choices())
-        command: list[str | Path] = [SLURM_EXAMPLE, "2", self.export, self.model(), "--budget=0.01"]
+        problems = (self.model(Tensor("a", (64, 8)), Tensor("b", (64, 16))), "--tokens=1")
+        self.pretend_to_tune(*problems)
         self.report("cache", "export", self.export)
-        run_sql(self.export, "DELETE FROM choices WHERE bucket IN (1, 48)")
+        run_sql(self.export, "DELETE FROM choices WHERE rows = 8")
+        command: list[str | Path] = [SLURM_EXAMPLE, "2", self.export, *problems, "--budget=0.01"]
         subprocess.run(command, env=self.environment, check=True, capture_output=True)
-        merged = self.choices(self.export)
-        self.assertEqual(keys(merged), whole)
-        self.assertEqual(sum(c["budget"] == 60 for c in merged), len(whole) - 2)
+        budgets = {c["rows"]: c["budget"] for c in self.choices(self.export)}
+        self.assertEqual(budgets, {8: 0.01, 16: 60})
 
     def test_pending_problems_are_finished_at_their_own_thread_count(self) -> None:
         self.assertIn("No problem is pending", self.text("tune", "--pending")[0])
