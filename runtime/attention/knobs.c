@@ -94,7 +94,7 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
                        [ATTENTION_PREFETCH] = true}};
     knobs.value[ATTENTION_STRIPS] =
         lanes == LANES_ELEMENTS
-            ? even_strips(group > 2 ? group : queries, many_registers && group > 2 ? 8 : 4)
+            ? even_strips(queries, many_registers && !space->bucket ? 8 : 4)
             : even_strips(ceil_div(queries, lanes_of(space)), many_registers || products ? 2 : 3);
     return knobs;
 }

@@ -222,7 +222,7 @@ static void update_block(item_state *it, int64_t head, int64_t block, position_r
     const bool masked = !view.plain || run.first != view.seen.first || run.end != view.seen.end;
     if (masked) {
         const query_run queries = queries_of(it, head, block);
-        write_biases(&queries, plan->queries, vectors, plan->tile, it->biases);
+        write_biases(&queries, plan->queries, vectors, view.seen.end, plan->tile, it->biases);
     }
     const bool onward = plan->knobs.value[ATTENTION_PREFETCH] && view.seen.end == tile.end &&
                         tile.end < it->positions.end;

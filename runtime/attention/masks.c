@@ -97,9 +97,9 @@ tile_view view_tile(const query_run *queries, position_run tile)
 }
 
 static void write_row(const attention_call *call, const uint8_t *row, int64_t token,
-                      position_run positions, uint16_t *biases)
+                      position_run positions, int64_t end, uint16_t *biases)
 {
-    const position_run run = reach(call, token, positions);
+    const position_run run = reach(call, token, (position_run){positions.first, end});
     for (int64_t at = 0; at < positions.end - positions.first; at++)
         biases[at] = HIDDEN;
     if (is_empty(run))
@@ -111,8 +111,8 @@ static void write_row(const attention_call *call, const uint8_t *row, int64_t to
         memset(biases + (run.first - positions.first), 0, size);
 }
 
-void write_biases(const query_run *queries, int rows, position_run positions, int pitch,
-                  uint16_t *biases)
+void write_biases(const query_run *queries, int rows, position_run positions, int64_t end,
+                  int pitch, uint16_t *biases)
 {
     const attention_call *call = queries->call;
     int64_t token = queries->first / call->group, head = queries->first % call->group;
@@ -121,7 +121,7 @@ void write_biases(const query_run *queries, int rows, position_run positions, in
         write_row(call,
                   call->mask.base ? attention_row(&call->mask, queries->sequence, query_head, token)
                                   : NULL,
-                  token, positions, biases);
+                  token, positions, end, biases);
         if (i + 1 < queries->count && ++head == call->group) {
             head = 0;
             token++;

@@ -20,7 +20,7 @@ typedef struct {
 } tile_view;
 
 tile_view view_tile(const query_run *queries, position_run tile);
-/* Writes `rows` rows of float16 biases, `pitch` apart, for positions that may pass the context's
- * end. Rows past the last query repeat it. */
-void write_biases(const query_run *queries, int rows, position_run positions, int pitch,
-                  uint16_t *biases);
+/* Writes `rows` rows of float16 biases, `pitch` apart, for some positions. Those from `end` on are
+ * hidden. Rows past the last query repeat it. */
+void write_biases(const query_run *queries, int rows, position_run positions, int64_t end,
+                  int pitch, uint16_t *biases);

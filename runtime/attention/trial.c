@@ -198,7 +198,8 @@ bsk_status trial_compare(const attention_trial *t, double tolerance)
                                      : FAIL(BSK_NO_KERNEL, "attention writes between its outputs");
 }
 
-void trial_errors(const attention_trial *t, double *error, double *model_error)
+/* Relative L2, of the output and of the rounding model. */
+static void trial_errors(const attention_trial *t, double *error, double *model_error)
 {
     const int size = t->rows.value_size;
     double squares = 1e-300, ours = 0, model = 0;

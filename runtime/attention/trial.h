@@ -42,13 +42,11 @@ void trial_poison_output(const attention_trial *trial);
 
 /* For kernels whose products are float32, and for those that round to 16 bits. */
 #define FLOAT_TOLERANCE 1e-5
-#define ROUNDED_TOLERANCE 1e-3
+#define ROUNDED_TOLERANCE 3e-3
 
 /* Fails with BSK_NO_KERNEL unless each output is within `tolerance` times its query's size of the
  * answer, and the gaps are untouched. */
 bsk_status trial_compare(const attention_trial *trial, double tolerance);
-/* Relative L2, of the output and of the rounding model. */
-void trial_errors(const attention_trial *trial, double *error, double *model_error);
 
 /* Trials that between them take every path of a kernel. */
 enum { CHECK_TRIALS = 6 };

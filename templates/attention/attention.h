@@ -89,8 +89,6 @@ typedef struct {
     int64_t query_bytes, sum_bytes, staged_bytes, scratch_bytes;
 } attention_plan;
 
-cache_row describe_cache_row(const weight_format *format, int size, const jit_target *target,
-                             int products);
 attention_plan attention_make_plan(const weight_format *keys, int key_size,
                                    const weight_format *values, int value_size,
                                    const jit_target *target, const knob_set *knobs);

@@ -1,32 +1,36 @@
 /* Rows of the cache as floats, with a neighbouring element in each lane. With float16 products,
- * one register stands for two such vectors. */
+ * one register stands for two such vectors of a key or a query. */
 #include "templates/attention/parts.h"
 #include "templates/integers.h"
 
-enum { SPARE_REGISTERS = 2, MOST_KEYS = 4 };
-/* Keeps the largest weight finite in float16, and small ones precise. */
-static const float weight_factor = 1 << (15 - MAXIMUM_SLACK);
+enum { SPARE_REGISTERS = 2, MOST_KEYS = 4, MOST_LOADED = 4 };
 
-static bool in_halves(const cache_row *row)
+static bool in_halves(const attention_plan *p)
 {
-    return row->products == PRODUCTS_FLOAT16;
+    return p->key.products == PRODUCTS_FLOAT16;
 }
 
-static void load_row(const tile_update *u, const cache_row *row, ir_val address, int first,
-                     int count, ir_val *vectors)
+/* Vectors of a key that are loaded at once, because they share a scale or a register. */
+static int loaded_together(const attention_plan *p)
 {
-    if (!in_halves(row))
-        decode_row(u->b, u->plan, row, address, first, count, vectors);
-    for (int v = 0; in_halves(row) && v < count; v += 2)
-        vectors[v] = vectors[v + 1] =
-            load_floats(u->b, vectors_past(u->b, ir_at(address, 0), (first + v) / 2));
+    return in_halves(p) ? 2
+                        : (int)min_i64(ceil_div(p->key.format->elements, p->lanes), MOST_LOADED);
+}
+
+static void load_key(ir_builder *b, const attention_plan *p, ir_val key, int first, ir_val *vectors)
+{
+    const int count = (int)min_i64(loaded_together(p), p->key.vectors - first);
+    if (in_halves(p))
+        vectors[0] = vectors[1] = load_floats(b, vectors_past(b, ir_at(key, 0), first / 2));
+    else
+        decode_row(b, p, &p->key, key, first, count, vectors);
 }
 
 /* `sum` may be no value. */
-static ir_val add_product(ir_builder *b, const cache_row *row, int vector, ir_val sum, ir_val x,
+static ir_val add_product(ir_builder *b, const attention_plan *p, int vector, ir_val sum, ir_val x,
                           ir_val y)
 {
-    if (in_halves(row))
+    if (in_halves(p))
         return ir_accumulate(b, vector % 2 ? PRIM_FMA_F16_HIGH : PRIM_FMA_F16_LOW,
                              sum.id ? sum : ir_floats(b, 0), x, y);
     return sum.id ? ir_fma(b, x, y, sum) : ir_binary(b, IR_MUL, x, y);
@@ -36,7 +40,7 @@ static void store_query(ir_builder *b, const attention_plan *p, const ir_val *ve
                         ir_address to)
 {
     for (int v = 0; v < p->key.vectors; v++)
-        if (in_halves(&p->key))
+        if (in_halves(p))
             ir_write(b, PRIM_STORE_F16, strip_of(to, v, p->vector_bytes / 2), vectors[v]);
         else
             ir_store(b, vectors_past(b, to, v), vectors[v]);
@@ -48,7 +52,7 @@ static void store_query(ir_builder *b, const attention_plan *p, const ir_val *ve
 static int team_size(const attention_plan *p, int strip)
 {
     const int left = p->strips - strip;
-    return p->lanes == 4 || in_halves(&p->key) ? 1 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+    return p->lanes == 4 || in_halves(p) ? 1 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
 }
 
 /* Swaps the lanes of two vectors whose number has the bit `distance`. */
@@ -84,12 +88,6 @@ static ir_val join_team(ir_builder *b, const ir_val *sums, int size)
     return ir_binary(b, IR_ADD, first, ir_mirror(b, second, size / 2));
 }
 
-/* Vectors of a row that are loaded at once, because they share a scale or a register. */
-static int loaded_together(const attention_plan *p, const cache_row *row)
-{
-    return in_halves(row) ? 2 : (int)min_i64(ceil_div(row->format->elements, p->lanes), 4);
-}
-
 static ir_val load_query(const tile_update *u, ir_val queries, int strip, int vector)
 {
     const ir_address query = strip_of(ir_at(queries, 0), strip, u->plan->query_pitch);
@@ -111,8 +109,8 @@ static void multiply_together(const key_pass *pass, ir_val position, ir_val (*su
 {
     ir_builder *b = pass->u->b;
     const attention_plan *p = pass->u->plan;
-    const int run = loaded_together(p, &p->key), halves = in_halves(&p->key);
-    ir_val keys[MOST_KEYS], vectors[MOST_KEYS][4] = {0}, queries[MAX_STRIPS] = {0};
+    const int run = loaded_together(p), halves = in_halves(p);
+    ir_val keys[MOST_KEYS], vectors[MOST_KEYS][MOST_LOADED] = {0}, queries[MAX_STRIPS] = {0};
     /* The offset is 0. From an address that it knew, GCC would load a query for each product. */
     const ir_val from =
         ir_binary(b, IR_ADD, pass->u->queries, ir_immediate(b, IR_SHR, position, 62));
@@ -123,16 +121,14 @@ static void multiply_together(const key_pass *pass, ir_val position, ir_val (*su
     }
     for (int v = 0; v < p->key.vectors; v++) {
         for (int k = 0; k < pass->together && v % run == 0; k++)
-            load_row(pass->u, &p->key, keys[k], v, (int)min_i64(run, p->key.vectors - v),
-                     vectors[k]);
+            load_key(b, p, keys[k], v, vectors[k]);
         for (int s = 0; s < p->strips; s++) {
             const int own = v >> halves;
             if (v == own << halves)
                 queries[s] = own < pass->held_vectors ? pass->held[own * p->strips + s]
                                                       : load_query(pass->u, from, s, own);
             for (int k = 0; k < pass->together; k++)
-                sums[k][s] =
-                    add_product(b, &p->key, v, sums[k][s], vectors[k][v % run], queries[s]);
+                sums[k][s] = add_product(b, p, v, sums[k][s], vectors[k][v % run], queries[s]);
         }
     }
 }
@@ -185,7 +181,7 @@ static void finish_team(const tile_update *u, ir_address stored, int keys, int s
 static int registers_used(const key_pass *pass)
 {
     const attention_plan *p = pass->u->plan;
-    const int keys = loaded_together(p, &p->key) >> in_halves(&p->key);
+    const int keys = loaded_together(p) >> in_halves(p);
     int used = pass->together * (p->strips + keys) + SPARE_REGISTERS;
     for (int s = 0; s < p->strips; s += team_size(p, s))
         used += __builtin_ctz((unsigned)(pass->folded / pass->together));
@@ -196,9 +192,11 @@ static int registers_used(const key_pass *pass)
 static key_pass plan_keys(const tile_update *u)
 {
     const attention_plan *p = u->plan;
-    const int registers = u->b->target->registers, vectors = p->key.vectors >> in_halves(&p->key);
+    const int registers = u->b->target->registers, vectors = p->key.vectors >> in_halves(p);
     key_pass pass = {.u = u, .together = 1};
     pass.folded = p->key.vectors <= 8 ? 4 : p->key.vectors <= 32 ? 2 : 1;
+    if (team_size(p, 0) > 1) /* its members are parted before any pairs are folded */
+        pass.folded = (int)min_i64(pass.folded, p->lanes / 4);
     if (registers_used(&pass) + vectors * p->strips > registers)
         pass.together = pass.folded;
     while (pass.folded > 1 && registers_used(&pass) > registers) {
@@ -236,7 +234,7 @@ static void score(const tile_update *u)
     for (int s = 0; s < p->strips; s += team_size(p, s)) {
         ir_val scores[MAX_FLOAT_LANES] = {0};
         finish_team(u, strip_of(ir_at(partial, 0), s, pitch), pass.folded, team_size(p, s), scores);
-        if (in_halves(&p->key))
+        if (in_halves(p))
             scores[0] =
                 ir_binary(b, IR_MUL, scores[0], load_query(u, u->queries, s, p->key.vectors));
         for (int m = 0; m < team_size(p, s); m++)
@@ -247,35 +245,13 @@ static void score(const tile_update *u)
 
 /* Some vectors of each strip's outputs, held in variables while the tile's values pass. */
 typedef struct {
-    const tile_update *u;
-    ir_val halves; /* the weights, for float16 products: [strip][tile] */
     int first, width;
     ir_val sums[MAX_STRIPS][MAX_ROW_VECTORS];
 } value_pass;
 
-static ir_val round_weights(const tile_update *u)
-{
-    ir_builder *b = u->b;
-    const attention_plan *p = u->plan;
-    const ir_val halves = ir_stack(b, 2 * (int64_t)p->strips * p->tile + p->vector_bytes);
-    const ir_val position = ir_for(b, ir_index(b, 0), u->count, p->lanes);
-    const ir_address from = nth(b, u->scores, position, 4), to = nth(b, halves, position, 2);
-    for (int s = 0; s < p->strips; s++)
-        ir_write(b, PRIM_STORE_F16, strip_of(to, s, 2 * p->tile),
-                 times(b, load_floats(b, strip_of(from, s, p->score_pitch)), weight_factor));
-    ir_end(b);
-    return halves;
-}
-
-static ir_val broadcast_half(ir_builder *b, ir_address from)
-{
-    return ir_broadcast(b, ir_lane(b, ir_load(b, ir_vector(b, IR_U16), from), 0));
-}
-
 /* Where a mask may hide a position, a weight of zero must not meet what its cell holds. */
-static void add_values(const value_pass *pass, bool skip_zeros)
+static void add_values(const tile_update *u, const value_pass *pass, bool skip_zeros)
 {
-    const tile_update *u = pass->u;
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
     const row_run values = row_argument(b, TILE_VALUES);
@@ -283,53 +259,51 @@ static void add_values(const value_pass *pass, bool skip_zeros)
     const ir_val position = ir_repeat(b, u->count);
     const ir_val value = row_in_run(b, values, position);
     prefetch_part(b, &p->value, values, value, pass->first, pass->width);
-    load_row(u, &p->value, value, pass->first, pass->width, vectors);
+    decode_row(b, p, &p->value, value, pass->first, pass->width, vectors);
     const ir_address weights = nth(b, u->scores, position, 4);
-    const ir_address halves = pass->halves.id ? nth(b, pass->halves, position, 2) : weights;
     for (int s = 0; s < p->strips; s++) {
         const ir_address at = strip_of(weights, s, p->score_pitch);
         if (skip_zeros)
             ir_if_less(b, ir_const(b, ir_scalar(IR_U32), 0), ir_load(b, ir_scalar(IR_U32), at));
-        const ir_val weight = pass->halves.id ? broadcast_half(b, strip_of(halves, s, 2 * p->tile))
-                                              : broadcast_float(b, at);
+        const ir_val weight = broadcast_float(b, at);
         for (int v = 0; v < pass->width; v++)
-            ir_set(b, pass->sums[s][v],
-                   add_product(b, &p->value, v, ir_get(b, pass->sums[s][v]), vectors[v], weight));
+            ir_set(b, pass->sums[s][v], ir_fma(b, weight, vectors[v], ir_get(b, pass->sums[s][v])));
         if (skip_zeros)
             ir_end(b);
     }
     ir_end(b);
 }
 
-static void add_all_values(const tile_update *u, ir_val halves, bool skip_zeros)
+static void add_all_values(const tile_update *u, bool skip_zeros)
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
     int widest = 8;
-    while (widest > 2 && widest * (p->strips + 1) + 1 > b->target->registers)
+    while (widest > 1 && widest * (p->strips + 1) + 1 > b->target->registers)
         widest /= 2;
-    for (value_pass pass = {u, halves}; pass.first < p->outputs; pass.first += pass.width) {
+    for (value_pass pass = {0}; pass.first < p->outputs; pass.first += pass.width) {
+        const int first = SUM_OUTPUTS + pass.first;
         pass.width = (int)min_i64(widest, p->outputs - pass.first);
-        for (int i = 0; i < p->strips * pass.width; i++)
-            pass.sums[i / pass.width][i % pass.width] = ir_var(b, ir_floats(b, 0));
-        add_values(&pass, skip_zeros);
-        for (int i = 0; i < p->strips * pass.width; i++) {
-            const int s = i / pass.width, v = i % pass.width;
-            const ir_address at = sum_slot(u, s, SUM_OUTPUTS + pass.first + v);
-            ir_val sum = ir_get(b, pass.sums[s][v]);
-            sum = halves.id ? times(b, sum, 1 / weight_factor) : sum;
-            ir_store(b, at, ir_binary(b, IR_ADD, sum, load_floats(b, at)));
+        for (int s = 0; s < p->strips; s++)
+            for (int v = 0; v < pass.width; v++)
+                pass.sums[s][v] = ir_var(b, ir_floats(b, 0));
+        add_values(u, &pass, skip_zeros);
+        for (int s = 0; s < p->strips; s++) {
+            for (int v = 0; v < pass.width; v++) {
+                const ir_address at = sum_slot(u, s, first + v);
+                const ir_val before = load_floats(b, at);
+                ir_store(b, at, ir_binary(b, IR_ADD, ir_get(b, pass.sums[s][v]), before));
+            }
         }
     }
 }
 
 static void accumulate(const tile_update *u)
 {
-    const ir_val halves = in_halves(&u->plan->value) ? round_weights(u) : (ir_val){0};
     ir_if_less(u->b, ir_index(u->b, 0), u->masked);
-    add_all_values(u, halves, true);
+    add_all_values(u, true);
     ir_else(u->b);
-    add_all_values(u, halves, false);
+    add_all_values(u, false);
     ir_end(u->b);
 }
 

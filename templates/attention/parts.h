@@ -6,8 +6,6 @@
 
 enum { MAX_FLOAT_LANES = IR_MAX_LANES / 4, MAX_ROW_VECTORS = ATTENTION_MAX_HEAD / 4 };
 enum { SUM_MAXIMUM, SUM_TOTAL, SUM_OUTPUTS };
-/* A score may pass its strip's maximum by this much, so a weight is at most 2 to that power. */
-enum { MAXIMUM_SLACK = 8 };
 enum { CODES_A_BLOCK = 32 };
 
 /* An update in progress. */
@@ -104,9 +102,10 @@ void prefetch_part(ir_builder *b, const cache_row *row, row_run run, ir_val addr
 
 /* stage.c */
 
-/* The unit in which a row, given its sum of squares and largest magnitude, becomes int16. The dot
- * product of two such rows fits an int32. */
-ir_val dot_step(ir_builder *b, ir_val squares, ir_val largest);
+/* As int16, keys and queries are at most this long, so their dot products fit an int32. */
+enum { STAGED_KEY_LENGTH = 32767, STAGED_QUERY_LENGTH = 65000 };
+/* The unit in which a row with this sum of squares has that length. NaN if it is not finite. */
+ir_val length_step(ir_builder *b, ir_val squares, int length);
 /* Two vectors of floats, times `factor` and rounded, as the halves of each lane. */
 ir_val pack_pair(ir_builder *b, ir_val low, ir_val high, ir_val factor);
 enum { LARGEST_STAGED_VALUE = 16383 };

@@ -1,8 +1,8 @@
 #include "templates/attention/parts.h"
 #include "templates/layout.h"
 
-cache_row describe_cache_row(const weight_format *format, int size, const jit_target *target,
-                             int products)
+static cache_row describe_row(const weight_format *format, int size, const jit_target *target,
+                              int products)
 {
     cache_row row = {format, size, (int)ceil_div(size, target->vector_bytes / 4),
                      (int)format_row_bytes(format, size), PRODUCTS_FLOAT32};
@@ -40,9 +40,11 @@ attention_plan attention_make_plan(const weight_format *keys, int key_size,
     const bool staged = knobs->value[ATTENTION_LANES] == LANES_QUERIES;
     const int products = knobs->value[ATTENTION_PRODUCTS];
     const int in_place = staged ? PRODUCTS_FLOAT32 : products;
+    /* Weights in float16 would leave nothing of the error limit to spare. */
+    const int for_values = in_place == PRODUCTS_INT16 ? in_place : PRODUCTS_FLOAT32;
     attention_plan p = {.knobs = *knobs,
-                        .key = describe_cache_row(keys, key_size, target, in_place),
-                        .value = describe_cache_row(values, value_size, target, in_place),
+                        .key = describe_row(keys, key_size, target, in_place),
+                        .value = describe_row(values, value_size, target, for_values),
                         .lanes = lanes,
                         .vector_bytes = target->vector_bytes,
                         .staged = staged,

@@ -59,7 +59,9 @@ static void round_queries(ir_builder *b, const attention_plan *p, ir_val floats,
     ir_advance(b, squares, ir_binary(b, IR_MUL, size, size));
     ir_set(b, largest, ir_apply2(b, PRIM_FMAX, ir_get(b, largest), size));
     ir_end(b);
-    const ir_val total = ir_get(b, squares), step = dot_step(b, total, ir_get(b, largest));
+    ir_val steps[2] = {length_step(b, ir_get(b, squares), STAGED_QUERY_LENGTH)};
+    steps[1] = times(b, ir_get(b, largest), 1 / 32767.0f);
+    const ir_val step = largest_of(b, steps, 2);
     const ir_val factor = ir_binary(b, IR_DIV, ir_floats(b, 1), step);
     ir_store(b, vectors_past(b, ir_at(to, 0), key_words(p)), step);
 

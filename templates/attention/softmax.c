@@ -1,6 +1,9 @@
 /* The online softmax, which is the same whatever the lanes are, and the kernel's functions. */
 #include "templates/attention/parts.h"
 
+/* A score may pass its strip's maximum by this much, so a weight is at most 2 to that power. */
+enum { MAXIMUM_SLACK = 8 };
+
 static const lane_scheme *scheme_of(const attention_plan *plan)
 {
     return plan->staged ? &query_lanes : &element_lanes;

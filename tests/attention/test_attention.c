@@ -120,7 +120,8 @@ static int target_count(void)
 static subject random_subject(const jit_target *target, const kernel_kind *kind)
 {
     const bool any_format = kind->lanes == LANES_QUERIES || kind->products == PRODUCTS_FLOAT32;
-    const int own = any_format ? 0 : random_between(1, 3); /* bits: the keys, the values */
+    const int takers = kind->products == PRODUCTS_FLOAT16 ? 1 : random_between(1, 3);
+    const int own = any_format ? 0 : takers; /* bits: the keys, the values */
     const int most = target == &target_portable || kind->products == PRODUCTS_FLOAT16 ? 32
                      : random_between(0, 3)                                           ? 96
                                             : ATTENTION_MAX_HEAD;
@@ -138,25 +139,34 @@ static subject random_subject(const jit_target *target, const kernel_kind *kind)
     return s;
 }
 
-/* Every kind on every target, or on every other one. */
+static void expect_random_trials(subject s)
+{
+    for (int round = 0; round < 6; round++) {
+        attention_trial trial;
+        const trial_case wanted = random_trial_case();
+        EXPECT_OK(trial_make(&trial, &s.rows, &wanted, &test_random));
+        expect_right(&s, &trial);
+        expect_same_bits(&s, &trial, 1);
+        expect_same_bits(&s, &trial, 64);
+        trial_free(&trial);
+    }
+    subject_free(&s);
+}
+
+/* Every kind at every width of vector. Seven strips make a team of each size. */
 static void random_kernels_match_the_reference(void **state)
 {
-    const int targets = target_count(), kernels = (full_run() ? 4 : 1) * COUNT(kinds) * targets;
-    for (int i = 0; i < kernels; i++) {
-        const int target = i / COUNT(kinds) % targets;
-        if (!full_run() && targets > 1 && (i + target) % 2)
+    for (int t = 0; runnable_target(t); t++) {
+        const jit_target *target = runnable_target(t), *next = runnable_target(t + 1);
+        if (!full_run() && next && next->vector_bytes == target->vector_bytes)
             continue;
-        subject s = random_subject(runnable_target(target), &kinds[i % COUNT(kinds)]);
-        for (int round = 0; round < 6; round++) {
-            attention_trial trial;
-            const trial_case wanted = random_trial_case();
-            EXPECT_OK(trial_make(&trial, &s.rows, &wanted, &test_random));
-            expect_right(&s, &trial);
-            expect_same_bits(&s, &trial, 1);
-            expect_same_bits(&s, &trial, 64);
-            trial_free(&trial);
+        for (int i = 0; i < (full_run() ? 4 : 1) * COUNT(kinds); i++)
+            expect_random_trials(random_subject(target, &kinds[i % COUNT(kinds)]));
+        knob_set knobs = random_attention_knobs(&kinds[0]);
+        for (int strips = 2; strips <= 7; strips += 5) {
+            knobs.value[ATTENTION_STRIPS] = strips;
+            expect_random_trials(subject_make(target, "f16", 32, "f16", 16, knobs));
         }
-        subject_free(&s);
     }
 }
 
@@ -201,6 +211,21 @@ static void a_bad_cell_reaches_only_the_tokens_that_see_it(void **state)
     }
 }
 
+/* Tiles then start at the window, so a part of the context ends inside a vector of positions. */
+static void one_token_in_a_window_counts_each_position_once(void **state)
+{
+    knob_set knobs = random_attention_knobs(&kinds[STAGED_INT16]);
+    knobs.value[ATTENTION_SPAN] = 128;
+    subject s = subject_make(runnable_target(target_count() - 1), "f16", 16, "f16", 16, knobs);
+    attention_trial trial;
+    EXPECT_OK(trial_make(&trial, &s.rows,
+                         &(trial_case){1, 256, 1, 1, 5, .causal = true, .window = 133},
+                         &test_random));
+    expect_right(&s, &trial);
+    trial_free(&trial);
+    subject_free(&s);
+}
+
 /* Equal rows give the largest integer sums, and a large scale a softmax with one winner. */
 static void extreme_sums_do_not_overflow(void **state)
 {
@@ -219,6 +244,25 @@ static void extreme_sums_do_not_overflow(void **state)
         trial_free(&trial);
     }
     subject_free(&s);
+}
+
+static void rounded_products_keep_the_error_limit(void **state)
+{
+    static const int sizes[] = {64, 32, 96, 128, 192, 256};
+    for (int i = 0; i < (full_run() ? COUNT(sizes) : 1); i++) {
+        for (const kernel_kind *kind = kinds + STAGED_INT16; kind < kinds + COUNT(kinds); kind++) {
+            knob_set knobs = random_attention_knobs(kind);
+            knobs.value[ATTENTION_STRIPS] = 2;
+            subject s = subject_make(runnable_target(target_count() - 1), "f16", sizes[i],
+                                     kind->format, sizes[i], knobs);
+            attention_check check = {0};
+            double error, limit;
+            EXPECT(!check_attention(&check, &s.rows, true, run_trial, &s, &error, &limit), "%s: %s",
+                   s.name, bsk_last_error());
+            attention_check_free(&check);
+            subject_free(&s);
+        }
+    }
 }
 
 static bsk_status run_with_wider_window(void *user, const attention_trial *trial)
@@ -322,7 +366,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_kernels_match_the_reference),
         cmocka_unit_test(a_bad_cell_reaches_only_the_tokens_that_see_it),
+        cmocka_unit_test(one_token_in_a_window_counts_each_position_once),
         cmocka_unit_test(extreme_sums_do_not_overflow),
+        cmocka_unit_test(rounded_products_keep_the_error_limit),
         cmocka_unit_test(the_check_finds_wrong_and_inexact_kernels),
         cmocka_unit_test(defaults_pass_their_check_in_the_worker),
         cmocka_unit_test(it_is_timed_and_large_heads_are_refused),
