@@ -3,13 +3,11 @@
 #include <math.h>
 
 #include "runtime/sharing/setting.h"
-#include "tuner/tuner.h"
 
 static const double least_budget = 20; /* seconds, of which the race takes about two */
 static const double effort = 4e8;
-/* Defaults stand for tuned kernels here, and one shape for all, so a narrow win is not enough. */
-static const double largest_ratio = 0.95;
-enum { ROUNDS = 7, WIDE = 0, NARROW = 1 };
+static const double budget_share = 0.5;
+enum { WIDE = 0, NARROW = 1 };
 
 /* The best target, and the best with narrower vectors. */
 typedef struct {
@@ -43,58 +41,21 @@ void width_recall(bsk_context *context)
 }
 
 /* Each target has a context of its own, with only a worker and kernels; the cache is borrowed. */
-typedef struct {
-    tuning_run *run;
-    shape_entry shape;
-    bsk_context sides[2];
-    int samples, preempted;
-} width_contest;
-
-/* The geometric mean of the default kernels' seconds for one token and for many. */
-static double sample_side(void *user, int side)
+static void race(tuning_run *run, const rivals *r, shape_entry *shape)
 {
-    width_contest *c = user;
-    bsk_context *context = &c->sides[side];
-    double product = 1;
-    for (int bucket = 0; bucket < BUCKET_COUNT; bucket += BUCKET_COUNT - 1) {
-        const tuning_problem problem = {.shape = &c->shape,
-                                        .space = shape_space(context, &c->shape, bucket)};
-        const knob_set knobs = c->shape.key.operation->default_knobs(&problem.space);
-        const double left = c->run->budget / 2 - run_clock(c->run);
-        worker_reply reply;
-        if (left <= 0 || !run_goes_on(c->run, &problem) ||
-            problem_time(context, &problem, &knobs, problem_tokens(&problem), effort, left, &reply))
-            return HUGE_VAL;
-        c->samples++;
-        c->preempted += reply.preempted;
-        product *= reply.seconds;
-    }
-    return sqrt(product);
-}
-
-static void race(width_contest *c, const rivals *r)
-{
-    bsk_context *context = c->run->context;
+    bsk_context *context = run->context, sides[2];
     for (int side = 0; side < 2; side++) {
-        c->sides[side] =
+        sides[side] =
             (bsk_context){.params = context->params, .cpu = context->cpu, .cache = context->cache};
-        context_take_target(&c->sides[side], r->targets[side]);
+        context_take_target(&sides[side], r->targets[side]);
     }
-    const tuner_outcome outcome =
-        tuner_run_race(&(tuner_race){2, ROUNDS, ROUNDS, sample_side, NULL, c});
+    setting_race(&(setting_contest){
+        run, &r->setting, {sides, sides + 1}, {shape, shape}, budget_share, effort});
     for (int side = 0; side < 2; side++) {
-        worker_stop(&c->sides[side].worker);
-        free_kernels(&c->sides[side]);
-        context->compiled += c->sides[side].compiled;
+        worker_stop(&sides[side].worker);
+        free_kernels(&sides[side]);
+        context->compiled += sides[side].compiled;
     }
-    if (!isfinite(outcome.cost[WIDE] + outcome.cost[NARROW]) || 2 * c->preempted > c->samples)
-        return;
-    const double ratio = outcome.ratio[NARROW];
-    const int winner = outcome.winner && ratio < largest_ratio ? NARROW : WIDE;
-    setting_store(c->run, &r->setting, winner, outcome.cost[WIDE] * outcome.ratio[winner],
-                  outcome.cost[WIDE]);
-    context_log(context, BSK_LOG_INFO, "%s takes %.2f of the time of %s, so the target is %s",
-                r->names[NARROW], ratio, r->names[WIDE], r->names[winner]);
 }
 
 static const bsk_shape *heaviest_matmul(const bsk_tune_params *params)
@@ -115,11 +76,11 @@ void width_race(tuning_run *run)
 {
     const bsk_shape *shape = heaviest_matmul(run->params);
     rivals r;
-    width_contest contest = {.run = run};
+    shape_entry entry = {0};
     if (run->budget < least_budget || !shape || !find_rivals(run->context, &r) ||
-        !setting_is_open(run, &r.setting) || shape_key(run->context, shape, &contest.shape.key))
+        !setting_is_open(run, &r.setting) || shape_key(run->context, shape, &entry.key))
         return;
     run_share_turn(run);
-    race(&contest, &r);
+    race(run, &r, &entry);
     width_recall(run->context);
 }

@@ -1,10 +1,18 @@
 #include "runtime/sharing/setting.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "tuner/tuner.h"
+
 #define OPERATION "setting"
+
+/* Defaults stand for tuned kernels in a race, and one shape for all, so a narrow win is not enough.
+ */
+static const double largest_ratio = 0.95;
+enum { ROUNDS = 7 };
 
 /* A CPU's target is a setting itself, so it is no part of the key. */
 choice_key setting_key(const bsk_context *context, const format_entry *format)
@@ -73,4 +81,44 @@ void setting_store(const tuning_run *run, const device_setting *setting, int win
     row.effort = run->effort;
     if (setting_is_open(run, setting))
         cache_store_choice(run->context->cache, &row, true);
+}
+
+/* The geometric mean of the seconds in the first bucket and in the last. */
+static double sample_option(void *user, int option)
+{
+    setting_contest *c = user;
+    bsk_context *context = c->contexts[option];
+    shape_entry *shape = c->shapes[option];
+    const operation *op = shape->key.operation;
+    double product = 1;
+    for (int last = 0; last < 2; last++) {
+        const tuning_problem problem = {
+            .shape = shape, .space = shape_space(context, shape, last * (op->bucket_count - 1))};
+        const knob_set knobs = op->default_knobs(&problem.space);
+        const double left = c->share * c->run->budget - run_clock(c->run);
+        worker_reply reply;
+        if (left <= 0 || !run_goes_on(c->run, &problem) ||
+            problem_time(context, &problem, &knobs, problem_tokens(&problem), c->effort, left,
+                         &reply))
+            return HUGE_VAL;
+        c->samples++;
+        c->preempted += reply.preempted;
+        product *= reply.seconds;
+    }
+    return sqrt(product);
+}
+
+void setting_race(setting_contest *c)
+{
+    const tuner_outcome outcome =
+        tuner_run_race(&(tuner_race){2, ROUNDS, ROUNDS, sample_option, NULL, c});
+    if (!isfinite(outcome.cost[0] + outcome.cost[1]) || 2 * c->preempted > c->samples)
+        return;
+    const device_setting *s = c->setting;
+    const int winner = outcome.winner && outcome.ratio[1] < largest_ratio;
+    setting_store(c->run, s, winner, outcome.cost[0] * outcome.ratio[winner], outcome.cost[0]);
+    context_log(c->run->context, BSK_LOG_INFO,
+                "%s%s%s takes %.2f of the time of %s, so the %s is %s",
+                s->format ? s->format->format->name : "", s->format ? ": " : "", s->options[1],
+                outcome.ratio[1], s->options[0], s->name, s->options[winner]);
 }

@@ -262,7 +262,7 @@ static void tuning_stores_what_later_contexts_run(void **state)
 
 static void note_layout(void *user, bsk_log_level level, const char *message)
 {
-    *(bool *)user |= strstr(message, "so its layout is") != NULL;
+    *(bool *)user |= strstr(message, "so the layout is") != NULL;
 }
 
 static bool until_noted(void *user, double done, const char *problem)
