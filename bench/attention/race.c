@@ -1,30 +1,27 @@
 /* Races attention against llama.cpp's CPU flash attention, on tensors laid out as llama.cpp's are.
  * Usage: attention-race [CACHE_FORMAT...]      (default: f16 q8_0) */
-#include <ggml-cpu.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "../contest.h"
 
-enum { CONTEXT_PADDING = 256, MOST_LAYERS = 256, ROUNDS = 9, HUGE_PAGE = 2 << 20 };
+enum { CONTEXT_PADDING = 256, MOST_LAYERS = 256, HUGE_PAGE = 2 << 20 };
 /* A sample's layers each have a cache of their own, so a long one comes from memory. */
 static const double streamed_bytes = 128 << 20, sample_products = 2e9;
 
 typedef struct {
-    const char *model;
     int heads, kv_heads, size;
     int tokens, seen; /* positions, with the tokens' own */
 } race_case;
 
 static const race_case cases[] = {
-    {"1B", 32, 8, 64, 1, 4097},   {"1B", 32, 8, 64, 4, 4100},   {"1B", 32, 8, 64, 16, 4112},
-    {"1B", 32, 8, 64, 512, 4608}, {"1B", 32, 8, 64, 512, 512},  {"3B", 24, 8, 128, 1, 4097},
-    {"3B", 24, 8, 128, 512, 512}, {"135M", 9, 3, 64, 1, 1},     {"135M", 9, 3, 64, 1, 64},
-    {"135M", 9, 3, 64, 1, 512},   {"135M", 9, 3, 64, 512, 512},
+    {32, 8, 64, 1, 4097}, {32, 8, 64, 1, 32768}, {24, 8, 128, 1, 4097},  {32, 32, 96, 1, 4097},
+    {8, 4, 256, 1, 4097}, {32, 4, 128, 1, 4097}, {9, 3, 64, 1, 64},      {9, 3, 64, 1, 512},
+    {32, 8, 64, 4, 4100}, {32, 8, 64, 16, 4112}, {32, 8, 64, 512, 4608}, {24, 8, 128, 512, 512},
+    {9, 3, 64, 512, 512},
 };
 
 typedef struct {
@@ -32,16 +29,10 @@ typedef struct {
     struct ggml_cgraph *graph;
     char *memory, *unused; /* on huge pages where the system gives them, as in the plug-in */
     bsk_node nodes[MOST_LAYERS];
-    int layers;
+    bsk_plan *plan;
+    int layers, threads;
     double bytes; /* of one layer's cache that are seen */
 } race;
-
-static float random_float(void)
-{
-    static uint32_t state = 1;
-    state = state * 1664525 + 1013904223;
-    return (float)(state >> 8) * 0x1p-22f - 2;
-}
 
 static struct ggml_tensor *placed(race *r, struct ggml_tensor *tensor)
 {
@@ -54,11 +45,7 @@ static struct ggml_tensor *random_tensor(race *r, enum ggml_type type, int size,
                                          int rows)
 {
     struct ggml_tensor *tensor = placed(r, ggml_new_tensor_3d(r->tensors, type, size, heads, rows));
-    float *numbers = allocate((size_t)ggml_nelements(tensor) * sizeof *numbers);
-    for (int64_t i = 0; i < ggml_nelements(tensor); i++)
-        numbers[i] = random_float();
-    ggml_quantize_chunk(type, numbers, tensor->data, 0, ggml_nrows(tensor), size, NULL);
-    free(numbers);
+    fill_random(type, tensor->data, ggml_nbytes(tensor), 1);
     return tensor;
 }
 
@@ -120,21 +107,16 @@ static void race_make(race *r, const race_case *c, enum ggml_type type)
     }
 }
 
-int omp_pause_resource_all(int kind);
-
-/* The peer's threads are awake before it is timed, and gone afterwards. */
-static double time_peer(struct ggml_cgraph *graph, struct ggml_cgraph *empty, int threads)
+/* Our threads are woken by a run that is not timed. */
+static double take_turn(void *user, int runner)
 {
-    struct ggml_cplan plan = ggml_graph_plan(graph, threads, NULL);
-    plan.work_data = allocate(plan.work_size);
-    usleep(2000);
-    ggml_graph_compute(empty, &plan);
+    const race *r = user;
+    if (runner)
+        return peer_compute(r->graph, r->threads) / r->layers;
+    must(bsk_plan_run(r->plan));
     const double start = seconds_now();
-    ggml_graph_compute(graph, &plan);
-    const double seconds = seconds_now() - start;
-    omp_pause_resource_all(1);
-    free(plan.work_data);
-    return seconds;
+    must(bsk_plan_run(r->plan));
+    return (seconds_now() - start) / r->layers;
 }
 
 /* Relative L2. */
@@ -151,47 +133,30 @@ static double difference(const float *x, const float *y, size_t count)
 static void run_case(bsk_context *context, int threads, const race_case *c, enum ggml_type type)
 {
     race *r = allocate(sizeof *r);
-    bsk_plan *plan;
     race_make(r, c, type);
-    must(bsk_plan_create(context, r->nodes, (size_t)r->layers, &plan));
+    r->threads = threads;
+    must(bsk_plan_create(context, r->nodes, (size_t)r->layers, &r->plan));
     const size_t floats = (size_t)c->tokens * (size_t)c->heads * (size_t)c->size;
     float *output = r->nodes[0].result.data, *theirs = allocate(floats * sizeof *theirs);
-    double ours[ROUNDS], peer[ROUNDS];
-    struct ggml_cgraph *empty = ggml_new_graph(r->tensors);
-    int rounds = 0;
-    for (const double start = seconds_now();
-         rounds < 3 || (rounds < ROUNDS && seconds_now() < start + 1); rounds++) {
-        peer[rounds] = time_peer(r->graph, empty, threads) / r->layers;
-        memcpy(theirs, output, floats * sizeof *theirs);
-        must(bsk_plan_run(plan)); /* wakes its threads */
-        const double before = seconds_now();
-        must(bsk_plan_run(plan));
-        ours[rounds] = (seconds_now() - before) / r->layers;
-    }
-    const double seconds = median(ours, rounds), peer_seconds = median(peer, rounds);
+    const double once = take_turn(r, 1) * r->layers;
+    memcpy(theirs, output, floats * sizeof *theirs);
+    must(bsk_plan_run(r->plan));
+    const double miss = difference(output, theirs, floats);
+    const contest_result times = take_turns(take_turn, r, 2, once < 0.1 ? 7 : 3);
+    bsk_ceilings ceilings;
+    must(bsk_measure_ceilings(context, &ceilings));
     const double products =
         2.0 * c->heads * c->size * c->tokens * (c->seen - (c->tokens - 1) / 2.0);
-    printf("%-5s %-5s %6d %7d %10.1f %10.1f %6.1f %6.1f %7.1f %10.1e\n", c->model,
-           ggml_type_name(type), c->tokens, c->seen, 1e6 * seconds, 1e6 * peer_seconds,
-           peer_seconds / seconds, 1e-9 * r->bytes / seconds, 1e-9 * products / seconds,
-           difference(output, theirs, floats));
+    printf("%5d %3d %4d %-5s %6d %7d %9.1f %10.1f %6.1f %5.1f %5.1f %7.1f %10.1e\n", c->heads,
+           c->kv_heads, c->size, ggml_type_name(type), c->tokens, c->seen, 1e6 * times.ours,
+           1e6 * times.peer, times.peer / times.ours, 1e-9 * r->bytes / times.ours,
+           1e-9 * ceilings.read_bytes, 1e-9 * products / times.ours, miss);
     fflush(stdout);
-    bsk_plan_destroy(plan);
+    bsk_plan_destroy(r->plan);
     ggml_free(r->tensors);
     free(theirs);
     free(r->memory);
     free(r);
-}
-
-static enum ggml_type type_named(const char *name)
-{
-    static const enum ggml_type types[] = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16,
-                                           GGML_TYPE_Q8_0, GGML_TYPE_Q4_0};
-    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
-        if (strcasecmp(name, ggml_type_name(types[i])) == 0)
-            return types[i];
-    fprintf(stderr, "attention-race: '%s' is not f32, f16, bf16, q8_0 or q4_0\n", name);
-    exit(EXIT_FAILURE);
 }
 
 int main(int argc, char **argv)
@@ -199,18 +164,17 @@ int main(int argc, char **argv)
     static const char *const usual[] = {"f16", "q8_0"};
     bsk_context *context;
     bsk_device_info device;
-    bsk_ceilings ceilings;
     peer_start();
     must(bsk_context_create(NULL, &context));
     must(bsk_device_describe(context, &device));
-    puts("model cache tokens context    ours us    peer us  ratio   GB/s  GMAC/s difference");
+    printf("%d threads of %s; \"read\" is their bandwidth after each case\n", device.threads,
+           device.target);
+    puts("heads  kv size cache tokens context   ours us    peer us  ratio  GB/s  read  GMAC/s "
+         "difference");
     for (int f = 0; f < (argc > 1 ? argc - 1 : 2); f++)
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
             run_case(context, device.threads, &cases[i],
-                     type_named(argc > 1 ? argv[f + 1] : usual[f]));
-    must(bsk_measure_ceilings(context, &ceilings));
-    printf("%d threads of %s read %.1f GB/s, and do %.1f GMAC/s in float32\n", device.threads,
-           device.target, 1e-9 * ceilings.read_bytes, 1e-9 * ceilings.float_products);
+                     peer_type(argc > 1 ? argv[f + 1] : usual[f]));
     bsk_context_destroy(context);
     return EXIT_SUCCESS;
 }

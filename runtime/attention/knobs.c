@@ -116,7 +116,8 @@ static knob_set best_for(const problem_space *space, int lanes)
 static knob_set default_knobs(const problem_space *space)
 {
     const int64_t queries = typical_queries(space);
-    const bool few = queries < 2 * (int64_t)lanes_of(space) || queries < 16;
+    /* Staging costs about as much as one vector of queries does. */
+    const bool few = queries < 16 || (space->bucket < 2 && queries < 2 * (int64_t)lanes_of(space));
     return best_for(space, few ? LANES_ELEMENTS : LANES_QUERIES);
 }
 

@@ -101,6 +101,7 @@ typedef struct {
     position_run positions;
     bool plain;                /* every query sees all of those, with nothing added */
     attention_tensor cache[2]; /* keys and values, for this tile */
+    bool in_place;
     uint8_t *queries, *sums, *copies;
     uint16_t *biases;
     kernel_arg args[TILE_ARGS];
@@ -239,9 +240,9 @@ static void pass_over_tile(item_state *it, int64_t head, position_run tile, tile
 {
     const attention_call *call = &it->job->call;
     bool unstaged = it->plan->staged;
-    if (call->list.base)
-        follow_list(call, it->plan, it->sequence, it->first_head + head, tile, it->copies,
-                    it->cache);
+    if (call->list.base && (head == 0 || !it->in_place))
+        it->in_place = follow_list(call, it->plan, it->sequence, it->first_head + head, tile,
+                                   it->copies, it->cache);
     for (int64_t block = 0; block < it->blocks; block++) {
         if (it->plain) {
             views[block] = (tile_view){tile, true};

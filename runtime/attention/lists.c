@@ -23,7 +23,7 @@ static attention_tensor starting_at(int64_t position, const uint8_t *row, int64_
     return (attention_tensor){row - position * stride, stride};
 }
 
-void follow_list(const attention_call *call, const attention_plan *plan, int64_t sequence,
+bool follow_list(const attention_call *call, const attention_plan *plan, int64_t sequence,
                  int64_t head, position_run tile, uint8_t *copies, attention_tensor cache[2])
 {
     const int32_t *rows = (const void *)attention_row(&call->list, sequence, 0, tile.first);
@@ -47,4 +47,5 @@ void follow_list(const attention_call *call, const attention_plan *plan, int64_t
         cache[side] = starting_at(tile.first, copies, bytes);
         copies += count * bytes;
     }
+    return even;
 }

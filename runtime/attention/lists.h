@@ -10,6 +10,6 @@ static inline int64_t list_copy_bytes(const attention_plan *plan)
 }
 
 /* Gives keys and values that are right for this sequence and head at the tile's positions: in the
- * cache if they can be, and else in `copies`. */
-void follow_list(const attention_call *call, const attention_plan *plan, int64_t sequence,
+ * cache if they can be, and else in `copies`. Returns whether they serve every head. */
+bool follow_list(const attention_call *call, const attention_plan *plan, int64_t sequence,
                  int64_t head, position_run tile, uint8_t *copies, attention_tensor cache[2]);

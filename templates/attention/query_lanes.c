@@ -127,7 +127,7 @@ static void multiply(const tile_update *u, const tile_product *product, register
             for (int s = 0; s < p->strips; s++) {
                 const ir_val sum = ir_get(b, sums[c][s]);
                 ir_set(b, sums[c][s],
-                       p->rounds ? ir_accumulate(b, PRIM_DOT2_ADD, sum, word, vectors[s])
+                       p->rounds ? ir_accumulate(b, PRIM_DOT2_ADD, sum, vectors[s], word)
                                  : ir_fma(b, word, vectors[s], sum));
             }
         }
@@ -141,6 +141,16 @@ static ir_val tile_sum(const tile_update *u, ir_val variable)
     return u->plan->rounds ? ir_apply1(u->b, PRIM_TO_FLOAT, sum) : sum;
 }
 
+/* The cache is not read here, so the next tile's rows arrive at the pace of the products. */
+static void prefetch_rows(const tile_update *u, const cache_row *row, int argument, ir_val first,
+                          ir_val count)
+{
+    const row_run rows = row_argument(u->b, argument);
+    const ir_val position = ir_for(u->b, first, ir_binary(u->b, IR_ADD, first, count), 1);
+    prefetch_row(u->b, row, rows, row_in_run(u->b, rows, position));
+    ir_end(u->b);
+}
+
 static void score(const tile_update *u)
 {
     ir_builder *b = u->b;
@@ -148,6 +158,7 @@ static void score(const tile_update *u)
     const ir_val staged = ir_arg(b, IR_PTR, TILE_STAGED);
     const ir_val position = ir_for(b, ir_index(b, 0), u->count, tile_columns(u));
     const ir_address keys = nth(b, staged, position, p->staged_key_pitch);
+    prefetch_rows(u, &p->key, TILE_KEYS, position, ir_index(b, tile_columns(u)));
     register_tile sums;
     multiply(u,
              &(tile_product){keys, p->staged_key_pitch, 4, u->queries, p->query_pitch,
@@ -250,6 +261,10 @@ static void accumulate(const tile_update *u)
     const ir_val words = ir_immediate(b, IR_SHR, u->count, p->rounds);
     const ir_val element = ir_for(b, ir_index(b, 0), ir_index(b, p->outputs), tile_columns(u));
     const ir_address values = ir_past(nth(b, staged, element, 4), p->staged_values_at);
+    const int trips = p->outputs / tile_columns(u), share = (int)ceil_div(p->tile, trips);
+    const ir_val trip = ir_immediate(b, IR_DIV, element, tile_columns(u));
+    prefetch_rows(u, &p->value, TILE_VALUES, ir_immediate(b, IR_MUL, trip, share),
+                  ir_index(b, share));
     register_tile sums;
     multiply(u, &(tile_product){values, 4, p->staged_value_pitch, u->scores, p->score_pitch, words},
              sums);

@@ -81,14 +81,11 @@ static void cover_scores(const tile_update *u)
     ir_end(b);
 }
 
-/* Turns scores into weights. A staged tile's rows are not read here, so this prefetches the next.
- */
+/* Turns scores into weights. */
 static void weigh(const tile_update *u)
 {
     ir_builder *b = u->b;
     const attention_plan *p = u->plan;
-    const row_run keys = row_argument(b, TILE_KEYS);
-    const row_run values = row_argument(b, TILE_VALUES);
     ir_val maxima[MAX_STRIPS], totals[MAX_STRIPS];
     for (int s = 0; s < p->strips; s++) {
         maxima[s] = load_floats(b, sum_slot(u, s, SUM_MAXIMUM));
@@ -102,10 +99,6 @@ static void weigh(const tile_update *u)
             power_of_two(b, ir_binary(b, IR_SUB, load_floats(b, at), maxima[s]), p->rounds);
         ir_store(b, at, weight);
         ir_advance(b, totals[s], weight);
-    }
-    if (p->staged) {
-        prefetch_row(b, &p->key, keys, row_in_run(b, keys, step));
-        prefetch_row(b, &p->value, values, row_in_run(b, values, step));
     }
     ir_end(b);
     for (int s = 0; s < p->strips; s++)
