@@ -43,8 +43,9 @@ static void list_matmuls(gpu_pass *p, pass_draft *draft)
         p->epilogues[p->branch_count++] = epilogue->program.step_count ? epilogue : NULL;
     }
     p->prologue = draft->drafts->program.step_count ? draft->drafts : NULL;
-    p->tokens = tokens_of(p, p->matmuls->node);
-    p->cols = p->matmuls->matrix->cols;
+    const graph_node *first = &draft->nodes[draft->first + draft->matmuls[0]];
+    p->tokens = tokens_of(p, first);
+    p->cols = first->source[1].size[0];
 }
 
 /* A lone matmul can write where the app meant it to, if its epilogue ends there anyway. */

@@ -134,8 +134,9 @@ launch_list gpu_fused_settle(const fused_plan *plan, const int64_t *rows, int64_
     if (fused_has_front(plan)) {
         gpu_launch *front = &list.launches[list.count++];
         *front = fused_front(plan);
-        table->parts = plan->spec.prologue.step_count ? parts : 1;
-        memcpy(front->blocks, (int[]){count, parts / table->parts, 1}, sizeof front->blocks);
+        const bool whole = plan->spec.prologue.step_count; /* a block then has all of a token */
+        table->parts = whole ? parts : 1;
+        memcpy(front->blocks, (int[]){count, whole ? 1 : parts, 1}, sizeof front->blocks);
     }
     list.launches[list.count++] =
         (gpu_launch){"pass",

@@ -78,8 +78,12 @@ void inline_kernel(ir_builder *b, const ir_builder *module, const char *name,
     const ir_node *node = module->nodes, *const end = node + module->count;
     while (node < end && (node->op != IR_FUNCTION || strcmp(node->name, name) != 0))
         node++;
-    if (module->error || node == end || !in.copies)
-        ir_fail(b, module->error ? module->error : in.copies ? "no such kernel" : "out of memory");
+    if (module->error || node == end)
+        ir_fail(b, module->error ? module->error : "there is no such kernel");
+    if (!in.copies) {
+        ir_fail(b, "out of memory");
+        return;
+    }
     for (int depth = 1; !b->error && (depth -= (++node)->op == IR_END);) {
         const int gpu = node->op == IR_GPU ? node->gpu : GPU_OPS;
         if (gpu == GPU_AWAIT_INPUTS && inputs->only_ahead)
