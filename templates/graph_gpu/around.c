@@ -1,19 +1,11 @@
 #include "templates/graph_gpu/around.h"
 
-static ir_val slot_address(ir_builder *b, size_t pointer, size_t strides, const ir_val place[2])
-{
-    ir_val address = table_value(b, IR_PTR, pointer);
-    for (size_t i = 0; i < 2; i++)
-        address = gpu_far(b, address, place[i], table_value(b, IR_I64, strides + 8 * i));
-    return address;
-}
-
 routed_token route_token(ir_builder *b, ir_val token)
 {
-    ir_val place[2] = {token};
+    ir_val place[3] = {token, [2] = gpu_int(b, 0)};
     place[1] = divide(b, &place[0], TABLE_COUNT(b, token_source, slots));
-    const ir_val at = slot_address(b, offsetof(token_source, choices),
-                                   offsetof(token_source, choice_stride), place);
+    const ir_val at = row_address(b, offsetof(token_source, choices),
+                                  offsetof(token_source, choice_stride), place);
     const ir_val choice = ir_load(b, ir_scalar(IR_I32), ir_at(at, 0)), zero = gpu_int(b, 0);
     const ir_val tested =
         wide(b, ir_choose(b, choice, gpu_int(b, -1), choice, larger_of(b, choice, zero)));
@@ -22,7 +14,7 @@ routed_token route_token(ir_builder *b, ir_val token)
     routed_token routed = {.chosen = ir_choose(b, choice, zero, zero, sound)};
     routed.expert = ir_binary(b, IR_MUL, choice, routed.chosen);
     routed.input =
-        slot_address(b, offsetof(token_source, input), offsetof(token_source, input_stride), place);
+        row_address(b, offsetof(token_source, input), offsetof(token_source, input_stride), place);
     return routed;
 }
 

@@ -9,7 +9,7 @@
  * expert is -1, or out of range, gets expert 0 and an input of zeros. */
 typedef struct {
     const void *fault, *input, *choices;
-    int64_t input_stride[2], choice_stride[2]; /* between slots, and between tokens */
+    int64_t input_stride[3], choice_stride[3]; /* between slots, between tokens, and 0 */
     int32_t slots, experts, count;
 } token_source;
 

@@ -196,6 +196,51 @@ static void wrong_fused_kernels_are_caught(void **state)
     free(binary.bytes);
 }
 
+static knob_set draw_knobs(const problem_space *space, int skeleton)
+{
+    knob_set knobs = {0};
+    do {
+        for (int knob = 0; knob < GPU_KNOB_COUNT; knob++) {
+            int values[MAX_KNOB_VALUES];
+            const int count = space_values(space, knob, values);
+            knobs.value[knob] = values[random_below(&test_random, count)];
+        }
+        knobs.value[GPU_KNOB_SKELETON] = skeleton;
+    } while (!space_holds(space, &knobs));
+    return knobs;
+}
+
+/* A search may choose any of them. */
+static void kernels_inherit_any_knobs(void **state)
+{
+    const gpu_target *target = rounding->gpu->target;
+    shape_entry *shape;
+    kernel_entry *kernel;
+    context_enter(rounding);
+    EXPECT_OK(find_shape(rounding, &(bsk_shape){"q4_K", 64, 512, 1}, &shape));
+    kernel_request fused = {&gpu_fused_operation, {shape->key.formats[0], shape->key.formats[0]}};
+    kernel_request sorted = {&gpu_sorted_operation, {shape->key.formats[0]}};
+    EXPECT_OK(find_format(rounding, "f32", &fused.formats[2]));
+    EXPECT_OK(find_format(rounding, "f16", &fused.formats[3]));
+    for (int round = 0; round < 6; round++) {
+        problem_space space = shape_space(rounding, shape, round % 3);
+        fused_plan plan = {first_pass(512)};
+        fused.knobs = draw_knobs(&space, SKELETON_STREAM);
+        fused_plan_fill(&plan, fused.formats, target, &fused.knobs);
+        if (!fused_takes_prologue(&plan, &plan.spec.prologue))
+            plan.spec.cols = plan.spec.prologue.step_count = 0;
+        fused.spec = &plan.spec;
+        fused.spec_size = sizeof plan.spec;
+        if (fused_fits(&plan))
+            EXPECT_OK(kernel_ready(rounding, &fused, &kernel));
+        space.bucket = 3 + round % 2;
+        sorted.knobs = draw_knobs(&space, round % (target->warpgroup ? 3 : 2));
+        sorted.knobs.value[GPU_KNOB_PREPARE] = PREPARE_SEPARATE;
+        EXPECT_OK(kernel_ready(rounding, &sorted, &kernel));
+    }
+    context_leave(rounding, BSK_OK);
+}
+
 static void routes_are_ranked(void **state)
 {
     sketch *s = new_sketch();
@@ -386,7 +431,7 @@ static void matrix_units_are_right_in_attention(void **state)
             expect_right_attention(
                 &(bsk_shape){"f16", 1, sizes[i], 1, BSK_ATTENTION, "f16", sizes[i]}, knobs);
     }
-    free(halves);
+    format_free(halves);
 }
 
 static void infinite_values_are_seen_only_where_they_may_be(void **state)
@@ -423,6 +468,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(layers_are_five_passes),
         cmocka_unit_test(inputs_are_read_before_they_are_overwritten),
         cmocka_unit_test(wrong_fused_kernels_are_caught),
+        cmocka_unit_test(kernels_inherit_any_knobs),
         cmocka_unit_test(routes_are_ranked),
         cmocka_unit_test(decoders_match_and_compile_once),
     };
