@@ -37,8 +37,8 @@ static int number(const char *name, int otherwise)
 
 static void log_warnings(enum ggml_log_level level, const char *text, void *user)
 {
-    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR || strstr(text, "splits = ") ||
-        strstr(text, "using device"))
+    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR ||
+        strstr(text, "splits = ") || strstr(text, "using device"))
         fputs(text, stderr);
 }
 
