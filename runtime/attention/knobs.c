@@ -99,15 +99,15 @@ static knob_set knobs_for(const problem_space *space, int lanes, int products)
     return knobs;
 }
 
-/* The first products that the target spells, and that the formats and the lanes can take. */
+/* The first products that are one instruction, and that the formats and the lanes can take. */
 static knob_set best_for(const problem_space *space, int lanes)
 {
     static const primitive needed[] = {
         [PRODUCTS_INT16] = PRIM_DOT2_I16, [PRODUCTS_FLOAT16] = PRIM_FMA_F16_LOW};
     for (int products = PRODUCTS_INT16; products <= PRODUCTS_FLOAT16; products++) {
         const knob_set knobs = knobs_for(space, lanes, products);
-        if (may_round(space) && target_spelling(space->target, needed[products]) &&
-            fit(space, &knobs))
+        const spelling *spelled = target_spelling(space->target, needed[products]);
+        if (may_round(space) && spelled && !spelled->temporaries && fit(space, &knobs))
             return knobs;
     }
     return knobs_for(space, lanes, PRODUCTS_FLOAT32);
