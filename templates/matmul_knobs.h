@@ -8,8 +8,8 @@
 /* Raise this when the same knobs stop meaning the same speed: stored choices are keyed by it. */
 enum { MATMUL_REVISION = 1 };
 
-typedef enum {
-    KNOB_ACTIVATIONS,
+enum {
+KNOB_ACTIVATIONS,
     KNOB_UNPACK,
     KNOB_PANELS,      /* of rows, in a register tile */
     KNOB_TOKENS,      /* in a register tile */
@@ -20,7 +20,7 @@ typedef enum {
 
     KNOB_MATRIX, /* whether products use the target's matrix instruction */
     KNOB_COUNT,
-} matmul_knob;
+};
 
 enum {
     ACTIVATIONS_FLOAT,
