@@ -77,7 +77,8 @@ static bool parse_options(int argc, char **argv, race_options *o)
     return optind == argc;
 }
 
-static void race_case(contest *c, int64_t tokens, format_summary *summary, double *bytes_a_second)
+/* Returns our bytes of weights a second. */
+static double race_case(contest *c, int64_t tokens, format_summary *summary)
 {
     const token_kind kind = tokens == 1 ? ONE_TOKEN : tokens <= 16 ? FEW_TOKENS : MANY_TOKENS;
     const double products = (double)c->shape.rows * (double)c->shape.cols * (double)tokens;
@@ -95,8 +96,7 @@ static void race_case(contest *c, int64_t tokens, format_summary *summary, doubl
     tally_add(&summary->ratio[kind], ratio);
     tally_add(&summary->rate[kind], products / time.ours / 1e9);
     tally_add(&summary->peer_rate[kind], products / time.peer / 1e9);
-    if (kind == ONE_TOKEN)
-        *bytes_a_second = (double)c->size / time.ours;
+    return (double)c->size / time.ours;
 }
 
 /* Returns the shapes whose rows are whole blocks of the format, tuned. */
@@ -116,13 +116,15 @@ static int tune_format(bsk_context *context, const race_options *o, format_summa
     return count;
 }
 
-static void raise_ceilings(bsk_context *context, bsk_ceilings *best)
+/* Returns the read bandwidth of this moment. */
+static double raise_ceilings(bsk_context *context, bsk_ceilings *best)
 {
     bsk_ceilings now;
     must(bsk_measure_ceilings(context, &now));
     best->read_bytes = fmax(best->read_bytes, now.read_bytes);
     best->integer_products = fmax(best->integer_products, now.integer_products);
     best->float_products = fmax(best->float_products, now.float_products);
+    return now.read_bytes;
 }
 
 int main(int argc, char **argv)
@@ -139,18 +141,23 @@ int main(int argc, char **argv)
     peer_start();
     must(bsk_context_create(&(bsk_context_params){.threads = o.threads}, &context));
     must(bsk_context_create(&(bsk_context_params){.threads = 1}, &packer));
+    raise_ceilings(context, &best);
     for (int f = 0; f < o.format_count; f++) {
         format_summary *summary = &summaries[f];
         bsk_shape shapes[MAX_ITEMS];
         summary->name = o.formats[f];
         const int count = tune_format(context, &o, summary, shapes);
-        raise_ceilings(context, &best);
         for (int s = 0; s < count; s++) {
             contest c;
             contest_create(&c, context, packer, &shapes[s]);
             tally_add(&summary->packing, c.packing / 1e9);
-            for (int t = 0; t < o.token_count; t++)
-                race_case(&c, o.tokens[t], summary, &streamed[f][s]);
+            for (int t = 0; t < o.token_count; t++) {
+                const double bytes = race_case(&c, o.tokens[t], summary);
+                if (o.tokens[t] == 1) {
+                    streamed[f][s] = bytes;
+                    tally_add(&summary->momentary_share, bytes / raise_ceilings(context, &best));
+                }
+            }
             for (int outliers = 0; outliers < 2; outliers++) {
                 const contest_result error = contest_error(&c, ERROR_TOKENS, outliers);
                 tally_add(&summary->error, error.ours / (1.1 * error.peer + 1e-5));

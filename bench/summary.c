@@ -42,6 +42,7 @@ static void print_row(const format_summary *f)
         print_ratio(&f->ratio[kind]);
     }
     print_ratio(&f->bandwidth_share);
+    print_ratio(&f->momentary_share);
     print_ratio(&f->packing);
     printf(" %.2f |\n", f->error.highest);
 }
@@ -51,8 +52,9 @@ void print_summary(const format_summary *formats, int count, const bsk_ceilings 
     printf("\nBest ceilings of this run: read %.1f GB/s, 8-bit %.1f GMAC/s, float %.1f GMAC/s\n"
            "Geometric means (and lowest cases). GMAC/s are Bespoke's / llama.cpp's.\n\n"
            "| format | 1 token, GMAC/s | ratio | 2 to 16, GMAC/s | ratio | more, GMAC/s | ratio "
-           "| 1 token, share of bandwidth | packing, GB/s | worst error over its limit |\n"
-           "|---|---|---|---|---|---|---|---|---|---|\n",
+           "| 1 token, share of the best bandwidth | of that beside it | packing, GB/s | worst "
+           "error over its limit |\n"
+           "|---|---|---|---|---|---|---|---|---|---|---|\n",
            best->read_bytes / 1e9, best->integer_products / 1e9, best->float_products / 1e9);
     format_summary all = {.name = "all quantized"};
     for (const format_summary *f = formats; f < formats + count; f++) {
@@ -65,6 +67,7 @@ void print_summary(const format_summary *formats, int count, const bsk_ceilings 
             merge(&all.peer_rate[kind], &f->peer_rate[kind]);
         }
         merge(&all.bandwidth_share, &f->bandwidth_share);
+        merge(&all.momentary_share, &f->momentary_share);
         merge(&all.packing, &f->packing);
         merge(&all.error, &f->error);
     }

@@ -15,7 +15,9 @@ typedef struct {
     const char *name;
     bool quantized;
     tally ratio[TOKEN_KINDS], rate[TOKEN_KINDS], peer_rate[TOKEN_KINDS];
-    tally bandwidth_share, packing;
+    tally bandwidth_share; /* at one token, of the best in the run */
+    tally momentary_share; /* and of that measured right after each case */
+    tally packing;
     tally error; /* ours over its limit of 1.1 times the peer's, plus 1e-5 */
 } format_summary;
 
