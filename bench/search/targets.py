@@ -178,7 +178,7 @@ CHECKS: dict[str, Callable[[Machine], None]] = {
 }
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(CHECKS):
+    if len(sys.argv) < 2 or not Path(sys.argv[1]).is_dir() or not set(sys.argv[2:]) <= set(CHECKS):
         sys.exit(f"{__doc__}Checks: {', '.join(CHECKS)}")
     for chosen in sys.argv[2:] or CHECKS:
         print(f"== {chosen}", flush=True)
