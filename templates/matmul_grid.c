@@ -103,7 +103,7 @@ static void permute_bytes(ir_builder *b, const uint16_t *table, int bits, ir_val
 {
     index_set set = {PRIM_LOOKUP_I8, count / 2};
     const int levels = (int)max_i64(bits - 7, 0);
-    for (int i = 0; i < set.count; i++) {
+    for (int64_t i = 0; i < set.count; i++) {
         cross_bytes(b, &pairs[2 * i]);
         set.indexes[i] = pairs[2 * i];
         for (int level = 0; level < levels; level++) {
@@ -122,7 +122,7 @@ static void permute_bytes(ir_builder *b, const uint16_t *table, int bits, ir_val
         for (int i = 0; i < set.count; i++)
             pairs[2 * i + high] = found[i];
     }
-    for (int i = 0; i < set.count; i++)
+    for (int64_t i = 0; i < set.count; i++)
         cross_bytes(b, &pairs[2 * i]);
 }
 
