@@ -225,7 +225,7 @@ static void add_slice(const code_tile *t, ir_val slice, ir_val weights, ir_val s
         nth(b, t->codes, ir_immediate(b, IR_AND, slice, slices - 1), t->run / slices).base;
     const ir_val earlier = ir_binary(b, IR_MUL, slice, t->u->count);
     const ir_val own = nth(b, weights, block, 2 * p->strips * p->tile).base;
-    slice_sums sums;
+    slice_sums sums = {0};
     for (int i = 0; i < 2 * p->strips; i++)
         sums[i / 2][i % 2] = ir_var(b, ir_splat(b, IR_I32, 0));
     const ir_val position = ir_for(b, ir_index(b, 0), t->u->count, trip);
