@@ -52,18 +52,34 @@ int64_t rows_a_share(int64_t width)
     return ceil_div(ELEMENTS_A_SHARE, width + ROW_COST);
 }
 
+static int64_t elements_of(const row_call *call)
+{
+    return call->size[0] * call->size[1] * call->size[2] * call->size[3];
+}
+
 static void run_pieces(const void *work, int64_t first, int64_t end, runner *r)
 {
     const row_call *call = work;
     const int64_t start = first * ELEMENTS_A_SHARE,
-                  count = min_i64(end * ELEMENTS_A_SHARE, call->size[0]) - start;
+                  count = min_i64(end * ELEMENTS_A_SHARE, elements_of(call)) - start;
     row_call_run(call, &(row_box){{start}, {count, 1, 1}}, &(tile_set){0}, r);
+}
+
+/* In rows of one element, an index would pass for a dense operand. */
+static bool is_one_row(const row_call *call)
+{
+    for (const bound_operand *o = call->operands; o < call->operands + call->operand_count; o++) {
+        int64_t stride = o->stride[0] * (call->size[0] >> o->block_shift);
+        for (int d = 1; d < 4; stride *= call->size[d++])
+            if (call->size[d] > 1 && o->stride[d] != stride)
+                return false;
+    }
+    return call->size[0] > 1;
 }
 
 stage row_stage(const row_call *call, bool whole_rows)
 {
-    const int64_t rows = call->size[1] * call->size[2] * call->size[3];
-    return rows > 1 || whole_rows
-               ? (stage){run_rows, call, rows, rows_a_share(call->size[0])}
-               : (stage){run_pieces, call, ceil_div(call->size[0], ELEMENTS_A_SHARE), 2};
+    if (!whole_rows && is_one_row(call))
+        return (stage){run_pieces, call, ceil_div(elements_of(call), ELEMENTS_A_SHARE), 2};
+    return (stage){run_rows, call, elements_of(call) / call->size[0], rows_a_share(call->size[0])};
 }
