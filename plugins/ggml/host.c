@@ -125,12 +125,12 @@ static void use_cpu_threads(int threads)
 
 void host_use_threads(const engine *processor, int threads)
 {
-    if (threads <= 0)
+    if (threads <= 0 || threads > processor->info.threads)
         threads = processor->info.threads;
     if (threads == cpu.threads)
         return;
     use_cpu_threads(threads);
-    bsk_context_set_threads(processor->context, MIN(threads, processor->info.threads));
+    bsk_context_set_threads(processor->context, threads);
 }
 
 typedef struct {
