@@ -14,7 +14,7 @@ static const double streamed_bytes = 64 << 20, sample_work = 1e9;
 typedef struct {
     ggml_backend_t backend;
     layer layers;
-    int layer_count;
+    int layer_count, threads;
     struct ggml_cgraph *graph;
     ggml_backend_buffer_t own;
 } side;
@@ -141,10 +141,11 @@ static bool make_side(side *s, const point *p, int layers, ggml_backend_dev_t de
                       ggml_backend_buffer_type_t own, long seed)
 {
     static uint64_t graphs;
-    *s = (side){ggml_backend_dev_init(device, NULL), new_layers(layers), layers};
-    (__extension__(ggml_backend_set_n_threads_t) ggml_backend_reg_get_proc_address(
-        ggml_backend_dev_backend_reg(device), "ggml_backend_set_n_threads"))(s->backend,
-                                                                             (int)p->size[THREADS]);
+    *s = (side){ggml_backend_dev_init(device, NULL), new_layers(layers), layers,
+                (int)p->size[THREADS]};
+    (__extension__(ggml_backend_set_n_threads_t)
+         ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device),
+                                           "ggml_backend_set_n_threads"))(s->backend, s->threads);
     s->graph = ggml_new_graph_custom(s->layers.shared, (size_t)layers * TENSORS_A_LAYER, false);
     s->graph->uid = ++graphs; /* as ggml's scheduler does, to say that it repeats */
     for (int i = 0; i < layers; i++)
@@ -172,6 +173,7 @@ static void make_ours(side *s, const point *p, int layers, long seed)
     ggml_backend_dev_t device = ggml_backend_reg_dev_get(plugin, 0);
     if (!make_side(s, p, layers, device, ggml_backend_dev_buffer_type(device), seed))
         errx(1, "the plug-in refuses the graph");
+    s->threads = MIN(s->threads, p->cores); /* it uses no more, whatever it is told */
 }
 
 static float *result_of(const side *s)
@@ -196,6 +198,7 @@ static double difference_of(const side *ours, const side *theirs)
 static double time_layer(void *user, int runner)
 {
     const side *s = (const side *)user + runner;
+    peer_wake(s->threads);
     const double start = seconds_now();
     run(s);
     return (seconds_now() - start) / s->layer_count;
@@ -216,7 +219,6 @@ contest_result duel_time(const point *p, int rounds, double *difference)
     if (count == 1)
         errx(1, "ggml refuses the graph");
     *difference = difference_of(&sides[0], &sides[1]);
-    peer_wake((int)p->size[THREADS]);
     return take_turns(time_layer, sides, count, rounds);
 }
 

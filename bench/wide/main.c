@@ -11,7 +11,6 @@
 
 enum { WORST = 12, TUNED_ONE_IN = 4 };
 static const double noise = 0.05, most_difference = 0.05, most_spread = 1.5;
-static int cores;
 
 static const char usage[] =
     "usage: sweep [points=N] [seed=N] [budget=SECONDS] [work=MULTIPLY_ADDS] [compile=1] [PIN]...\n"
@@ -54,7 +53,7 @@ static bool has_failed(const outcome *o)
 /* Other work on a core slows ggml, whose threads wait for each other, far more than Bespoke. */
 static bool is_steady(const point *p, const outcome *o)
 {
-    return o->spread < most_spread || p->size[THREADS] > cores;
+    return o->spread < most_spread || p->size[THREADS] > p->cores;
 }
 
 static void print_entry(const entry *e)
@@ -106,7 +105,8 @@ static void print_target(const char *what, const tally *t, double target)
 /* With too many threads ggml's barriers sleep, which would flatter a mean. */
 static bool counts(const entry *e)
 {
-    return e->first > 0 && e->point.size[THREADS] <= cores && is_steady(&e->point, &e->outcome);
+    return e->first > 0 && e->point.size[THREADS] <= e->point.cores &&
+           is_steady(&e->point, &e->outcome);
 }
 
 static void print_operations(const entry *entries, int count)
@@ -183,8 +183,7 @@ int main(int argc, char **argv)
         if (!take_setting(argv[i]) && !point_pin(&pins, argv[i]))
             errx(2, "what is '%s'?\n%s", argv[i], usage);
     peer_start();
-    cores = count_cores();
-    const int points = (int)fmin(point_count, 1e6);
+    const int cores = count_cores(), points = (int)fmin(point_count, 1e6);
     entry *entries = allocate(2 * (size_t)points * sizeof *entries);
     int count = 0;
     printf("seed=%.0f\n", seed);

@@ -204,7 +204,7 @@ static double point_bytes(const point *p)
 
 point point_draw(const point *pins, int cores, double most_work)
 {
-    point p = {0};
+    point p = {.cores = cores};
     while (!p.format) {
         p.op = pins->op ? pins->op : draw_operation();
         if (!(p.format = draw_format(p.op, pins->format)) && pins->op)

@@ -22,6 +22,7 @@ struct point {
     const operation *op;
     route via;
     const char *format;
+    int cores;           /* of the machine */
     int64_t size[SIZES]; /* 0 for one that the operation lacks */
 };
 
