@@ -120,11 +120,12 @@ def streaming(
     bench: Bench, model: Path, arguments: list[str], depth: int
 ) -> tuple[list[tuple[float, float]], str]:
     """The speeds, of which generation's is the last, and its share of the best read bandwidth."""
-    rates = []
+    rates = [bench.bandwidth()]
 
     def measure(ours: bool) -> list[float]:
+        speeds = bench.speeds(model, [*arguments, "-d", str(depth)], ours)
         rates.append(bench.bandwidth())
-        return bench.speeds(model, [*arguments, "-d", str(depth)], ours)
+        return speeds
 
     both = bench.medians(measure)
     # A token reads the cache and all of a dense model with tied embeddings, and little else.
