@@ -52,3 +52,6 @@ static inline int linked_node(const pass_draft *pass, const graph_node *node, in
 
 /* lower.c: false if the group's nodes do not fit one program. */
 bool lower_group(pass_draft *pass, int group);
+/* The format's place in a kernel's list, which it joins if it is new. */
+uint8_t list_format(const format_entry *formats[MAX_FORMATS], const format_entry *format,
+                    bool *full);

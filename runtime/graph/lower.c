@@ -38,13 +38,14 @@ static int use_operand(lowering *l, row_op op, int x, int operand)
     return add_step(l, (row_step){(uint8_t)op, (uint8_t)x, .operand = (uint8_t)operand}, 0, 0);
 }
 
-static uint8_t format_number(lowering *l, const format_entry *format)
+uint8_t list_format(const format_entry *formats[MAX_FORMATS], const format_entry *format,
+                    bool *full)
 {
     uint8_t i = 0;
-    while (i < MAX_FORMATS - 1 && l->draft->formats[i] && l->draft->formats[i] != format)
+    while (i < MAX_FORMATS - 1 && formats[i] && formats[i] != format)
         i++;
-    l->failed |= l->draft->formats[i] && l->draft->formats[i] != format;
-    l->draft->formats[i] = format;
+    *full |= formats[i] && formats[i] != format;
+    formats[i] = format;
     return i;
 }
 
@@ -71,8 +72,9 @@ static int add_operand(lowering *l, const view *v, int tile)
     bound.step = bound.stride[0];
     d->block = (int)max_i64(d->block, v->elements);
     d->operands[d->program.operand_count] = bound;
-    d->program.operands[d->program.operand_count] = (row_operand){
-        (uint8_t)access_of(v, bound.step), v->format ? format_number(l, v->format) : 0};
+    d->program.operands[d->program.operand_count] =
+        (row_operand){(uint8_t)access_of(v, bound.step),
+                      v->format ? list_format(d->formats, v->format, &l->failed) : 0};
     return d->program.operand_count++;
 }
 

@@ -17,12 +17,7 @@ typedef struct {
 
 static uint8_t format_number(fused_draft *d, const format_entry *format)
 {
-    const format_entry **formats = d->request.formats;
-    uint8_t i = 0;
-    while (i < MAX_FORMATS - 1 && formats[i] && formats[i] != format)
-        i++;
-    d->full |= formats[i] && formats[i] != format;
-    formats[i] = format;
+    const uint8_t i = list_format(d->request.formats, format, &d->full);
     d->plan.formats[i] = format->format;
     return i;
 }
