@@ -1,6 +1,7 @@
 #include "runtime/graph/row_call.h"
 
 enum { ELEMENTS_A_SHARE = 8192, ROW_COST = 32 /* in elements */ };
+enum { PIECE = 4 * ROW_LONGEST_BLOCK }; /* elements of a long row that are one item */
 
 void row_call_run(const row_call *call, const row_box *box, const tile_set *tiles, runner *r)
 {
@@ -60,8 +61,7 @@ static int64_t elements_of(const row_call *call)
 static void run_pieces(const void *work, int64_t first, int64_t end, runner *r)
 {
     const row_call *call = work;
-    const int64_t start = first * ELEMENTS_A_SHARE,
-                  count = min_i64(end * ELEMENTS_A_SHARE, elements_of(call)) - start;
+    const int64_t start = first * PIECE, count = min_i64(end * PIECE, elements_of(call)) - start;
     row_call_run(call, &(row_box){{start}, {count, 1, 1}}, &(tile_set){0}, r);
 }
 
@@ -80,6 +80,7 @@ static bool is_one_row(const row_call *call)
 stage row_stage(const row_call *call, bool whole_rows)
 {
     if (!whole_rows && is_one_row(call))
-        return (stage){run_pieces, call, ceil_div(elements_of(call), ELEMENTS_A_SHARE), 2};
+        return (stage){run_pieces, call, ceil_div(elements_of(call), PIECE),
+                       ELEMENTS_A_SHARE / PIECE};
     return (stage){run_rows, call, elements_of(call) / call->size[0], rows_a_share(call->size[0])};
 }
