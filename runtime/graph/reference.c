@@ -1,5 +1,4 @@
 #include <math.h>
-#include <string.h>
 
 #include "runtime/graph/reference.h"
 
@@ -52,47 +51,4 @@ void reference_read(const weight_format *format, const uint8_t *row, int64_t str
 {
     for (int64_t i = 0; i < width; i += format->elements, row += stride)
         format_decode(format, row, numbers + i);
-}
-
-static void set_number(const weight_format *format, const format_field *field, int index,
-                       double number, uint8_t *block)
-{
-    uint32_t bits;
-    memcpy(&bits, &(float){(float)number}, sizeof bits);
-    format_set(format, field, index, field->kind == FIELD_F32 ? bits : field_encode(field, number),
-               block);
-}
-
-static void quantize(const format_traits *t, const double *numbers, uint8_t *block)
-{
-    const weight_format *format = t->format;
-    double low = numbers[0], high = numbers[0];
-    for (int i = 1; i < format->elements; i++) {
-        low = fmin(low, numbers[i]);
-        high = fmax(high, numbers[i]);
-    }
-    const double codes = ldexp(1, t->code->bits), offset = t->offset.count ? low : 0;
-    const double scale = t->offset.count ? (high - low) / (codes - 1)
-                         : t->zero       ? (high < -low ? low : high) / -t->zero
-                                         : fmax(high, -low) / (codes / 2 - 1);
-    memset(block, 0, (size_t)format->bytes);
-    set_number(format, &format->fields[t->real_scale.parts[0]->which], 0, scale, block);
-    if (t->offset.count)
-        set_number(format, &format->fields[t->offset.parts[0]->which], 0, offset, block);
-    for (int i = 0; i < format->elements; i++)
-        set_number(format, t->code, i, (scale != 0 ? (numbers[i] - offset) / scale : 0) + t->zero,
-                   block);
-}
-
-void reference_write(const weight_format *format, const double *numbers, int64_t width,
-                     uint8_t *row, int64_t stride)
-{
-    format_traits traits;
-    const bool blocks = format->elements > 1 && !traits_derive(format, &traits);
-    for (int64_t i = 0; i < width; i += format->elements, row += stride) {
-        if (blocks)
-            quantize(&traits, numbers + i, row);
-        else
-            set_number(format, format->fields, 0, numbers[i], row);
-    }
 }

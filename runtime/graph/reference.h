@@ -11,6 +11,3 @@ void reference_step(row_op op, const double *x, const double *y, const float num
 /* A row in any format, whose blocks are `stride` bytes apart. */
 void reference_read(const weight_format *format, const uint8_t *row, int64_t stride, int64_t width,
                     double *numbers);
-/* The same for a format that encode_possible() takes, by the rule in encode.h. */
-void reference_write(const weight_format *format, const double *numbers, int64_t width,
-                     uint8_t *row, int64_t stride);

@@ -52,6 +52,10 @@ bsk_tensor sketch_matmul(sketch *s, const char *format, int64_t rows, bsk_tensor
 void sketch_keep(sketch *s, bsk_tensor tensor);
 void sketch_keep_unread(sketch *s);
 
+/* reference.c: writes a row in a format that encode_possible() takes, by the rule in encode.h. */
+void reference_write(const weight_format *format, const double *numbers, int64_t width,
+                     uint8_t *row, int64_t stride);
+
 /* Views. The first takes a dense tensor. */
 bsk_tensor reshaped(const sketch *s, bsk_tensor tensor, const int64_t size[4]);
 bsk_tensor swapped(bsk_tensor tensor, int first, int second);
