@@ -88,14 +88,3 @@ ir_val ir_sine(ir_builder *b, ir_val phase)
     return ir_binary(b, IR_MUL, ir_polynomial(b, square, series, sizeof series / sizeof *series),
                      x);
 }
-
-ir_val ir_round_bf16(ir_builder *b, ir_val x)
-{
-    const ir_val bits = ir_as(b, IR_U32, x);
-    const ir_val odd = ir_immediate(b, IR_AND, ir_immediate(b, IR_SHR, bits, 16), 1);
-    const ir_val rounded = ir_binary(b, IR_ADD, ir_immediate(b, IR_ADD, bits, 0x7fff), odd);
-    const ir_val is_nan = ir_binary(b, IR_SUB, ir_splat(b, IR_U32, 0x7f800000),
-                                    ir_immediate(b, IR_AND, bits, INT32_MAX));
-    const ir_val kept = ir_select_negative(b, is_nan, ir_splat(b, IR_U32, 0x7fc00000), rounded);
-    return ir_immediate(b, IR_AND, kept, 0xffff0000);
-}

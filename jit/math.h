@@ -20,5 +20,3 @@ ir_val ir_polynomial(ir_builder *b, ir_val x, const float *coefficients, int cou
 ir_val ir_exp(ir_builder *b, ir_val x);
 /* The sine of 32-bit lanes in which 2^32 is a turn, to about 2e-7. */
 ir_val ir_sine(ir_builder *b, ir_val phase);
-/* The nearest bfloat16 of each float lane, ties to even, in the lane's high half. */
-ir_val ir_round_bf16(ir_builder *b, ir_val x);

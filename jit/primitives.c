@@ -113,6 +113,18 @@ static ir_val store_f16(ir_builder *b, ir_address at, const ir_val *input)
     return (ir_val){0};
 }
 
+static ir_val store_bf16(ir_builder *b, ir_address at, const ir_val *input)
+{
+    const ir_val bits = ir_as(b, IR_I32, input[0]);
+    const ir_val odd = ir_immediate(b, IR_AND, ir_immediate(b, IR_SHR, bits, 16), 1);
+    const ir_val rounded = ir_binary(b, IR_ADD, ir_immediate(b, IR_ADD, bits, 0x7fff), odd);
+    const ir_val is_nan = ir_binary(b, IR_SUB, ir_splat(b, IR_I32, 0x7f800000),
+                                    ir_immediate(b, IR_AND, bits, INT32_MAX));
+    const ir_val kept = ir_select_negative(b, is_nan, ir_splat(b, IR_I32, 0x7fc00000), rounded);
+    ir_write(b, PRIM_STORE_I16, at, ir_immediate(b, IR_SHR, kept, 16));
+    return (ir_val){0};
+}
+
 static ir_val prefetch(ir_builder *b, ir_address at, const ir_val *input)
 {
     return (ir_val){0};
@@ -432,6 +444,7 @@ const primitive_info primitives[PRIM_COUNT] = {
     [PRIM_STORE_I8] = {"store_i8", MEMORY_WRITE, 1, IR_I32, 1, {IR_I32}, store_i8},
     [PRIM_STORE_I16] = {"store_i16", MEMORY_WRITE, 2, IR_I32, 1, {IR_I32}, store_i16},
     [PRIM_STORE_F16] = {"store_f16", MEMORY_WRITE, 2, IR_I32, 1, {IR_F32}, store_f16},
+    [PRIM_STORE_BF16] = {"store_bf16", MEMORY_WRITE, 2, IR_I32, 1, {IR_F32}, store_bf16},
     [PRIM_PREFETCH] = {"prefetch", MEMORY_HINT, 0, IR_I32, 0, {0}, prefetch},
     [PRIM_PREFETCH_FAR] = {"prefetch_far", MEMORY_HINT, 0, IR_I32, 0, {0}, prefetch},
     [PRIM_FMA] = {"fma", MEMORY_NONE, 0, IR_F32, 3, {IR_F32, IR_F32, IR_F32}, multiply_add},

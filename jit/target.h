@@ -16,6 +16,7 @@ typedef enum {
     PRIM_STORE_I8,     /* each lane as a byte; the values must fit */
     PRIM_STORE_I16,    /* each lane as two bytes; the values must fit */
     PRIM_STORE_F16,    /* each float lane as the nearest float16, ties to even */
+    PRIM_STORE_BF16,   /* likewise as a bfloat16; subnormals may be flushed */
     PRIM_PREFETCH,     /* a hint; the address need not be mapped */
     PRIM_PREFETCH_FAR, /* the same, for the second cache level only */
     PRIM_FMA,          /* x * y + z, fused or not */

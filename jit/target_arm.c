@@ -97,7 +97,8 @@ const jit_target target_neon_bf16 = {
     NEON_VECTORS,
     OPTIONS("-march=armv8.2-a+dotprod+fp16fml+i8mm+bf16", "-mtune=neoverse-v1"),
     .base = &target_neon_i8mm,
-    .spellings = {[PRIM_DOT2_BF16] = {"bfdot %0.4s, %2.8h, %3.8h",
+    .spellings = {[PRIM_STORE_BF16] = {"bfcvtn %1.4h, %2.4s\nstr %d1, %0", {"w"}, 1},
+                  [PRIM_DOT2_BF16] = {"bfdot %0.4s, %2.8h, %3.8h",
                                       {"0", "w", "w"},
                                       .by_element = "bfdot %0.4s, %2.8h, %3.2h[%c4]"}},
 };

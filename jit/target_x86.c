@@ -163,7 +163,8 @@ const jit_target target_avx512_bf16 = {
     .features = AVX512_FEATURES " avx512vnni avx512vbmi avx512bf16",
     AVX512_VECTORS,
     .base = &target_avx512_vbmi,
-    .spellings = {[PRIM_DOT2_BF16] = AVX512_PRODUCT("vdpbf16ps")},
+    .spellings = {[PRIM_STORE_BF16] = {"vcvtneps2bf16 %2, %t1\nvmovdqu32 %t1, %0", {"v"}, 1},
+                  [PRIM_DOT2_BF16] = AVX512_PRODUCT("vdpbf16ps")},
 };
 
 const jit_target target_amx = {

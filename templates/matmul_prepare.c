@@ -119,8 +119,7 @@ static void copy_chunk(const preparer *q, ir_val values, ir_val record)
         else if (q->plan->slice_scaled)
             ir_write(b, PRIM_STORE_F16, narrow, ir_binary(b, IR_MUL, value, q->inverse));
         else
-            ir_write(b, PRIM_STORE_I16, narrow,
-                     ir_immediate(b, IR_SHR, ir_as(b, IR_I32, ir_round_bf16(b, value)), 16));
+            ir_write(b, PRIM_STORE_BF16, narrow, value);
     }
 }
 

@@ -49,6 +49,13 @@ static float from_bfloat16(uint16_t bits)
     return (vector){.u32 = {(uint32_t)bits << 16}}.f32[0];
 }
 
+static uint16_t to_bfloat16(float x)
+{
+    vector rounded;
+    reference_round_floats(&x, 1, 8, rounded.f32);
+    return rounded.u16[1];
+}
+
 /* Often at an end of the range. */
 static int edgy_between(int low, int high)
 {
@@ -75,6 +82,9 @@ static void constrain(primitive which, vector *in, int lane, int serial)
             in[0].f32[lane] = serial % 2 ? -INFINITY : 1e9f;
         else
             in[0].u32[lane] += (uint32_t)(0x1000 * random_between(0, 1) + random_between(0, 1));
+        break;
+    case PRIM_STORE_BF16: /* normal, and often a tie */
+        in[0].f32[lane] = ldexpf((float)edgy_between(-1023, 1023), random_between(-120, 118));
         break;
     case PRIM_SQRT:
         in[0].f32[lane] = ldexpf((float)edgy_between(0, 1 << 24), random_between(-126, 100));
@@ -202,6 +212,7 @@ static void evaluate(primitive which, const vector *in, int lanes, int lane, vec
     case PRIM_STORE_I16: out->i16[lane] = (int16_t)x->i32[lane]; break;
     case PRIM_GATHER: out->u32[lane] = y->u32[x->i32[lane]]; break;
     case PRIM_STORE_F16: out->u16[lane] = to_float16(x->f32[lane]); break;
+    case PRIM_STORE_BF16: out->u16[lane] = to_bfloat16(x->f32[lane]); break;
     case PRIM_PREFETCH:
     case PRIM_PREFETCH_FAR: break;
     case PRIM_FMA: out->f32[lane] = fmaf(x->f32[lane], y->f32[lane], in[2].f32[lane]); break;
@@ -343,27 +354,25 @@ static void portable_definitions_match_at_every_width(void **state)
     }
 }
 
-static void exponentials_and_bfloat16s_are_close(void **state)
+static void exponentials_are_close(void **state)
 {
     ir_builder b;
     ir_init(&b, &target_portable);
-    ir_function(&b, "both");
+    ir_function(&b, "exp");
     const ir_val lanes = ir_arg(&b, IR_PTR, 0);
     const ir_val x = ir_read(&b, PRIM_BROADCAST, ir_at(lanes, 0));
     ir_store(&b, ir_at(lanes, 16), ir_exp(&b, x));
-    ir_store(&b, ir_at(lanes, 32), ir_round_bf16(&b, x));
+
     ir_end(&b);
     code_module module = load_module(&b);
     for (int i = -9000; i <= 9000; i++) {
         vector v = {.f32 = {i == -9000 ? -INFINITY : (float)i / 100}};
-        module_function(&module, "both")((kernel_arg[]){{.pointer = &v}});
+        module_function(&module, "exp")((kernel_arg[]){{.pointer = &v}});
         const double got = (double)v.f32[4], wanted = exp((double)v.f32[0]);
         EXPECT(i < -8770  ? got == 0
                : i > 8840 ? isinf(got)
                           : i < -8700 || i > 8830 || fabs(got / wanted - 1) < 3e-7,
                "e^%g is %g", (double)v.f32[0], got);
-        EXPECT(v.u16[16] == 0 && labs((long)v.u32[8] - v.u32[0]) <= 0x8000, "%08x rounds to %08x",
-               v.u32[0], v.u32[8]);
     }
     module_unload(&module);
 }
@@ -372,7 +381,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_match_plain_c),
-        cmocka_unit_test(exponentials_and_bfloat16s_are_close),
+        cmocka_unit_test(exponentials_are_close),
         cmocka_unit_test(portable_definitions_match_at_every_width),
     };
     return RUN_TESTS(tests);

@@ -81,11 +81,8 @@ static void store_floats(ir_builder *b, field_kind kind, ir_address to, ir_val x
 {
     if (kind == FIELD_F32)
         ir_store(b, to, x);
-    else if (kind == FIELD_F16)
-        ir_write(b, PRIM_STORE_F16, to, x);
     else
-        ir_write(b, PRIM_STORE_I16, to,
-                 ir_immediate(b, IR_SHR, ir_as(b, IR_I32, ir_round_bf16(b, x)), 16));
+        ir_write(b, kind == FIELD_F16 ? PRIM_STORE_F16 : PRIM_STORE_BF16, to, x);
 }
 
 static ir_val negated(ir_builder *b, ir_val x)
@@ -105,8 +102,8 @@ static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val
     const float codes = (float)(1 << parts->code->bits);
     if (parts->code->kind == FIELD_SIGNED) {
         const ir_val sizes = ir_apply2(b, PRIM_FMAX, high, negated(b, low));
-        return ir_binary(b, IR_DIV, ir_apply1(b, PRIM_FMAX_LANES, sizes),
-                         ir_floats(b, codes / 2 - 1));
+        return ir_binary(b, IR_MUL, ir_apply1(b, PRIM_FMAX_LANES, sizes),
+                         ir_floats(b, 1 / (codes / 2 - 1)));
     }
     high = ir_apply1(b, PRIM_FMAX_LANES, high);
     const ir_val depth = ir_apply1(b, PRIM_FMAX_LANES, negated(b, low));
@@ -114,7 +111,7 @@ static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val
     if (parts->offset)
         return ir_binary(b, IR_DIV, ir_binary(b, IR_ADD, high, depth), ir_floats(b, codes - 1));
     const ir_val extreme = ir_select_negative(b, ir_binary(b, IR_SUB, high, depth), *least, high);
-    return ir_binary(b, IR_DIV, extreme, ir_floats(b, -codes / 2));
+    return ir_binary(b, IR_MUL, extreme, ir_floats(b, -2 / codes));
 }
 
 typedef struct {
@@ -141,11 +138,13 @@ static rounded_block round_block(ir_builder *b, const block_parts *parts, const 
     return r;
 }
 
-/* The low byte of each lane. */
-static void store_bytes(ir_builder *b, ir_address to, const ir_val *vectors, int count)
+/* The low byte of each lane. Signed codes are bytes already. */
+static void store_bytes(ir_builder *b, const block_parts *parts, ir_address to,
+                        const ir_val *vectors, int count)
 {
+    const int spare = parts->code->kind == FIELD_SIGNED && parts->code->bits == 8 ? 0 : 24;
     for (int i = 0; i < count; i++, to = ir_past(to, ir_vector(b, IR_I32).lanes))
-        ir_write(b, PRIM_STORE_I8, to, shift_bits(b, shift_bits(b, vectors[i], 24), -24));
+        ir_write(b, PRIM_STORE_I8, to, shift_bits(b, shift_bits(b, vectors[i], spare), -spare));
 }
 
 static void store_half(ir_builder *b, ir_address to, ir_val vector)
@@ -163,7 +162,7 @@ static void store_in_order(ir_builder *b, const block_parts *parts, rounded_bloc
         const ir_val low = ir_immediate(b, IR_AND, r->codes[i - count], 15);
         r->codes[i - count] = ir_binary(b, IR_OR, low, shift_bits(b, r->codes[i], 4));
     }
-    store_bytes(b, ir_past(block, parts->codes_at), r->codes, count);
+    store_bytes(b, parts, ir_past(block, parts->codes_at), r->codes, count);
     store_half(b, ir_past(block, parts->scale_at), r->scale);
     if (parts->offset)
         store_half(b, ir_past(block, parts->offset_at), r->least);
@@ -211,7 +210,7 @@ static void store_by_record(ir_builder *b, const weight_format *format, const bl
                             const rounded_block *r, ir_address block)
 {
     const ir_val record = ir_stack(b, SCALE_AT + 2 * HALVES);
-    store_bytes(b, ir_at(record, RECORD_MARGIN), r->codes, r->count);
+    store_bytes(b, parts, ir_at(record, RECORD_MARGIN), r->codes, r->count);
     ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT), r->scale);
     if (parts->offset)
         ir_write(b, PRIM_STORE_F16, ir_at(record, SCALE_AT + HALVES), r->least);

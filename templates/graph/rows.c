@@ -198,9 +198,8 @@ static void accumulate(const emitter *e, ir_val x)
                                      : ir_binary(b, IR_ADD, before, x));
 }
 
-static void emit_trip(emitter *e, ir_val first, ir_val remaining)
+static void compute_trip(emitter *e, ir_val first, ir_val remaining)
 {
-    const row_step *steps = e->program->steps;
     e->first[0] = first;
     e->remaining = remaining;
     if (e->sides == 2)
@@ -208,6 +207,11 @@ static void emit_trip(emitter *e, ir_val first, ir_val remaining)
     for (int index = 0; index < e->end; index++)
         for (int side = 0; side < e->sides; side++)
             compute_step(e, index, side);
+}
+
+static void finish_trip(const emitter *e)
+{
+    const row_step *steps = e->program->steps;
     for (int side = 0; side < e->sides; side++) {
         for (int i = 0; e->goal != GOAL_STORE && i < e->vectors; i++)
             accumulate(e, e->values[side][steps[e->end].x][i]);
@@ -217,6 +221,31 @@ static void emit_trip(emitter *e, ir_val first, ir_val remaining)
     }
 }
 
+/* It ends the loop or branch that the caller has opened. */
+static void emit_trip(emitter *e, ir_val first, ir_val remaining)
+{
+    compute_trip(e, first, remaining);
+    finish_trip(e);
+    ir_end(e->b);
+}
+
+/* The last trip overlaps the one before, which spares a ragged one. It is computed first and stored
+ * last, because a result may lie on its source. */
+static void emit_overlapping(emitter *e, ir_val first, ir_val end)
+{
+    ir_builder *b = e->b;
+    const ir_val last_start = ir_immediate(b, IR_SUB, end, e->lanes);
+    ir_if_less(b, last_start, first);
+    ir_if_less(b, first, end);
+    emit_trip(e, first, ir_binary(b, IR_SUB, end, first));
+    ir_else(b);
+    compute_trip(e, last_start, (ir_val){0});
+    const emitter last = *e;
+    emit_trip(e, ir_for(b, first, last_start, e->lanes), (ir_val){0});
+    finish_trip(&last);
+    ir_end(b);
+}
+
 static void emit_segment(emitter *e, ir_val first, ir_val end, bool turning)
 {
     ir_builder *b = e->b;
@@ -224,15 +253,17 @@ static void emit_segment(emitter *e, ir_val first, ir_val end, bool turning)
     e->turning = turning;
     e->sides = turning && e->program->steps[e->turn].op == STEP_TURN_HALVES ? 2 : 1;
     end = ir_immediate(b, IR_SHR, end, e->sides - 1);
+    if (e->goal == GOAL_STORE && !e->has_blocks) {
+        emit_overlapping(e, first, end);
+        return;
+    }
     const ir_val remaining = ir_immediate(b, IR_AND, ir_binary(b, IR_SUB, end, first), trip - 1);
     const ir_val whole_end = ir_binary(b, IR_SUB, end, remaining);
     emit_trip(e, ir_for(b, first, whole_end, trip), (ir_val){0});
-    ir_end(b);
     if (e->has_blocks)
         return;
     ir_if_less(b, whole_end, end);
     emit_trip(e, whole_end, remaining);
-    ir_end(b);
 }
 
 static void emit_loop(emitter *e, int end, loop_goal goal)

@@ -2,7 +2,7 @@
  *
  * A program takes each row of its operands once through all of its steps. Values stay in
  * registers: a step that needs a sum over the row gets a loop of its own, which computes the steps
- * before it again. Only the last loop stores, and each of its trips loads before it stores, so a
+ * before it again. Only the last loop stores, and it loads each element before it stores it, so a
  * result may lie exactly where a source does. Every size, stride and number is an argument. */
 #pragma once
 
