@@ -9,7 +9,7 @@
 enum { MATMUL_REVISION = 1 };
 
 enum {
-KNOB_ACTIVATIONS,
+    KNOB_ACTIVATIONS,
     KNOB_UNPACK,
     KNOB_PANELS,      /* of rows, in a register tile */
     KNOB_TOKENS,      /* in a register tile */
