@@ -101,7 +101,11 @@ static void add_teams(const gpu_thread *t, ir_val shared)
     }
     gpu_apply0(b, GPU_BARRIER);
 
-    const ir_val output = ir_for(b, t->index, gpu_int(b, outputs), p->threads);
+    /* The mask changes nothing, but where this kernel lies in a branch, PoCL 3 has every thread
+     * make the first one's trips. The surplus threads then repeat stores, and spoil no other
+     * block's. */
+    const ir_val output =
+        ir_immediate(b, IR_AND, ir_for(b, t->index, gpu_int(b, outputs), p->threads), outputs - 1);
     const ir_val first = ir_element(b, shared, output, gpu_int(b, 4 * parts));
     ir_val total = {0};
     for (int64_t team = 0; team < knob_of(p, GPU_KNOB_WAVES); team++) {
