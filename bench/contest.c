@@ -15,17 +15,6 @@ void must(bsk_status status)
         errx(1, "%s", bsk_last_error());
 }
 
-static int ascending(const void *x, const void *y)
-{
-    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
-}
-
-double median(double *values, int count)
-{
-    qsort(values, (size_t)count, sizeof *values, ascending);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 /* Quantizing a whole matrix would take minutes, so runs of a few blocks repeat. */
 void fill_random(enum ggml_type type, void *bytes, size_t size, double deviation)
 {

@@ -44,4 +44,3 @@ enum ggml_type peer_type(const char *name);
 void fill_random(enum ggml_type type, void *bytes, size_t size, double deviation);
 /* For the caller to free. */
 float *decode_all(enum ggml_type type, const void *bytes, int64_t count);
-double median(double *values, int count);

@@ -1,6 +1,6 @@
 if ggml.found()
   # GCC's OpenMP library, which the peer's build uses.
-  contest = static_library('contest', 'contest.c', 'peer.c', 'summary.c',
+  contest = static_library('contest', 'basics.c', 'contest.c', 'peer.c', 'summary.c',
                            dependencies: [bespoke_dep, ggml, math])
   executable('race', 'race.c', link_with: contest, link_args: '-l:libgomp.so.1',
              dependencies: [bespoke_dep, ggml, math])

@@ -1,6 +1,5 @@
 #include "peer.h"
 
-#include <err.h>
 #include <ggml-alloc.h>
 #include <ggml-cpu.h>
 #include <sched.h>
@@ -13,21 +12,6 @@ static const double longest_spreading = 0.2; /* seconds */
 
 /* From OpenMP 5, whose header clang's builds may lack. 1 is omp_pause_soft. */
 int omp_pause_resource_all(int kind);
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-void *allocate(size_t size)
-{
-    void *bytes = aligned_alloc(64, size / 64 * 64 + 64);
-    if (!bytes)
-        errx(1, "out of memory");
-    return memset(bytes, 0, size);
-}
 
 static void log_errors(enum ggml_log_level level, const char *text, void *user)
 {

@@ -3,6 +3,8 @@
 
 #include <ggml-backend.h>
 
+#include "basics.h"
+
 typedef struct {
     struct ggml_context *context;
     ggml_backend_buffer_t buffer;
@@ -28,7 +30,3 @@ void peer_destroy(peer_weights *peer);
 /* Multiplies `count` copies from `first` on, as one graph, like a model. Returns the seconds. */
 double peer_multiply(const peer_weights *peer, int first, int count, float *input, int64_t tokens,
                      float *output);
-
-double seconds_now(void);
-/* Ends the program if there is no memory. */
-void *allocate(size_t size);

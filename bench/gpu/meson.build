@@ -5,7 +5,7 @@ cuda_toolkit = nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '/usr/loc
 gpu_race = disabler()
 if not meson.is_cross_build()
   gpu_race = executable(
-    'gpu-race', 'race.c', 'contenders.c', ggml.found() ? 'ggml_contender.c' : [],
+    'gpu-race', 'race.c', 'contenders.c', '../basics.c', ggml.found() ? 'ggml_contender.c' : [],
     c_args: ['-idirafter' + cuda_toolkit / 'include', ggml.found() ? '-DWITH_GGML' : []],
     dependencies: [
       cc.find_library('cuda', dirs: cuda_toolkit / 'lib64/stubs', required: false, disabler: true),

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "../basics.h"
 #include "contenders.h"
 
 enum { FIRST_TOKENS = 6, ROUNDS = 9, WARM_PASSES = 3, MOST_PASSES = 64 };
@@ -35,17 +35,9 @@ static int64_t number_at(char **argv, int index)
 
 static double pass_seconds(const contender *c, void *weights, int passes)
 {
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    const double start = seconds_now();
     c->run(weights, passes);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return ((double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec)) /
-           passes;
-}
-
-static int by_size(const void *x, const void *y)
-{
-    return (*(const double *)x > *(const double *)y) - (*(const double *)x < *(const double *)y);
+    return (seconds_now() - start) / passes;
 }
 
 /* A contender that is absent gets NAN. */
@@ -63,10 +55,8 @@ static void race(void *const weights[CONTENDERS], int64_t tokens, double medians
         for (int c = 0; c < CONTENDERS; c++)
             samples[c][round] =
                 weights[c] ? pass_seconds(contenders[c], weights[c], passes[c]) : (double)NAN;
-    for (int c = 0; c < CONTENDERS; c++) {
-        qsort(samples[c], ROUNDS, sizeof(double), by_size);
-        medians[c] = samples[c][ROUNDS / 2];
-    }
+    for (int c = 0; c < CONTENDERS; c++)
+        medians[c] = median(samples[c], ROUNDS);
 }
 
 /* Gives the bytes of all the weights. */

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "plans.h"
+
 enum { MOST_LAYERS = 256, TENSORS_A_LAYER = 16, STRIDE = 7919 };
 
 /* A sample's layers have weights or caches of their own, and the sides evict each other's. */
@@ -17,7 +19,13 @@ typedef struct {
     int layer_count, threads;
     struct ggml_cgraph *graph;
     ggml_backend_buffer_t own;
+    bsk_plan *plan, *first_layer; /* in place of the back end */
 } side;
+
+struct duel {
+    side sides[1 + MAX_PATHS];
+    int count;
+};
 
 static layer new_layers(int count)
 {
@@ -132,7 +140,9 @@ static bool place_own(side *s, const point *p, ggml_backend_buffer_type_t type)
 
 static void run(const side *s)
 {
-    if (ggml_backend_graph_compute(s->backend, s->graph) != GGML_STATUS_SUCCESS)
+    if (s->plan)
+        must(bsk_plan_run(s->plan));
+    else if (ggml_backend_graph_compute(s->backend, s->graph) != GGML_STATUS_SUCCESS)
         errx(1, "%s failed", ggml_backend_name(s->backend));
 }
 
@@ -161,11 +171,25 @@ static bool make_side(side *s, const point *p, int layers, ggml_backend_dev_t de
         ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
     }
     free(bytes);
-    run(s);
     return true;
 }
 
-static void make_ours(side *s, const point *p, int layers, long seed)
+static bool make_on_cpu(side *s, const point *p, int layers, int path, long seed)
+{
+    return make_side(s, p, layers, ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU),
+                     peer_buffer_type(path), seed);
+}
+
+static void make_planned(side *s, const point *p, int layers, long seed)
+{
+    bsk_context *context = point_context(p);
+    if (!make_on_cpu(s, p, layers, 0, seed))
+        errx(1, "ggml refuses the graph");
+    s->plan = plan_layers(context, &s->layers, s->graph, layers, layers);
+    s->first_layer = layers > 1 ? plan_layers(context, &s->layers, s->graph, 1, layers) : NULL;
+}
+
+static void make_plugged_in(side *s, const point *p, int layers, long seed)
 {
     ggml_backend_reg_t plugin = ggml_backend_load(PLUGIN_PATH);
     if (!plugin)
@@ -174,6 +198,12 @@ static void make_ours(side *s, const point *p, int layers, long seed)
     if (!make_side(s, p, layers, device, ggml_backend_dev_buffer_type(device), seed))
         errx(1, "the plug-in refuses the graph");
     s->threads = MIN(s->threads, p->cores); /* it uses no more, whatever it is told */
+}
+
+static void make_ours(side *s, const point *p, int layers, long seed)
+{
+    (p->via == VIA_PLUGIN ? make_plugged_in : make_planned)(s, p, layers, seed);
+    run(s);
 }
 
 static float *result_of(const side *s)
@@ -195,31 +225,40 @@ static double difference_of(const side *ours, const side *theirs)
     return sqrt(miss / length);
 }
 
+/* The plug-in shares the peer's threads. A plan has its own, which are awake when it starts. */
 static double time_layer(void *user, int runner)
 {
-    const side *s = (const side *)user + runner;
-    peer_wake(s->threads);
+    const side *ours = user, *s = ours + runner;
+    if (runner && ours->plan)
+        return peer_compute(s->graph, s->threads) / s->layer_count;
+    if (!s->plan)
+        peer_wake(s->threads);
+    if (s->first_layer)
+        must(bsk_plan_run(s->first_layer));
     const double start = seconds_now();
     run(s);
     return (seconds_now() - start) / s->layer_count;
 }
 
-contest_result duel_time(const point *p, int rounds, double *difference)
+duel *duel_create(const point *p, double *difference)
 {
-    static side sides[1 + MAX_PATHS];
+    duel *d = allocate(sizeof *d);
     const long seed = lrand48();
     const int layers = count_layers(p);
     const bool may_repack = point_is_matmul(p) || p->op->make == make_experts;
-    int count = 1;
-    make_ours(sides, p, layers, seed);
+    make_ours(&d->sides[d->count++], p, layers, seed);
     for (int path = 0; path < (may_repack ? MAX_PATHS : 1) && peer_buffer_type(path); path++)
-        count += make_side(&sides[count], p, layers,
-                           ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU),
-                           peer_buffer_type(path), seed);
-    if (count == 1)
+        if (make_on_cpu(&d->sides[d->count], p, layers, path, seed))
+            time_layer(d->sides, d->count++);
+    if (d->count == 1)
         errx(1, "ggml refuses the graph");
-    *difference = difference_of(&sides[0], &sides[1]);
-    return take_turns(time_layer, sides, count, rounds);
+    *difference = difference_of(&d->sides[0], &d->sides[1]);
+    return d;
+}
+
+contest_result duel_time(duel *d, int rounds)
+{
+    return take_turns(time_layer, d->sides, d->count, rounds);
 }
 
 void duel_compile(const point *p)

@@ -1,11 +1,13 @@
-/* One ggml graph, run by the plug-in and by each path of ggml's CPU back end, on the same threads.
- */
+/* One ggml graph, run by Bespoke and by each path of ggml's CPU back end, on as many threads.
+ * Bespoke gets it through the plug-in or as a plan. All of it lasts until the process ends. */
 #pragma once
 
 #include "point.h"
 
-/* These load the plug-in, which then keeps its kernels until the process ends. */
+typedef struct duel duel;
 
-/* Seconds for one layer. `difference` gets the relative L2 distance between the two results. */
-contest_result duel_time(const point *p, int rounds, double *difference);
+/* `difference` gets the relative L2 distance between the two results. */
+duel *duel_create(const point *p, double *difference);
+/* Seconds for one layer. */
+contest_result duel_time(duel *d, int rounds);
 void duel_compile(const point *p);

@@ -190,10 +190,10 @@ int main(int argc, char **argv)
     srand48((long)seed);
     for (int i = 0; i < points; i++) {
         const point p = point_draw(&pins, cores, most_work);
-        if (!p.format)
-            errx(2, "%s does not take %s", p.op->name, pins.format);
-        const bool tunes = (lrand48() % TUNED_ONE_IN == 0 || points == 1) && budget > 0 &&
-                           point_shape(&p, &(bsk_shape){0});
+        if (!p.op)
+            errx(2, "no point has that operation, format and way: see docs/sweep.md");
+        const bool tunes =
+            (lrand48() % TUNED_ONE_IN == 0 || points == 1) && budget > 0 && point_is_tuned(&p);
         for (int tuned = 0; tuned <= tunes; tuned++) {
             if (only_compile > 0) {
                 measure_compile(&p, tuned);

@@ -1,7 +1,6 @@
 #include "measure.h"
 
 #include <err.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "duel.h"
 
 static int rounds_for(const point *p)
@@ -16,48 +16,42 @@ static int rounds_for(const point *p)
     return point_work(p) > 3e9 ? 3 : point_work(p) > 5e8 ? 5 : 9;
 }
 
-static double command_seconds(const point *p)
+/* A matmul has calls of its own in the C API. All else is a graph. */
+typedef struct {
+    contest matrix;
+    duel *graph;
+} rivals;
+
+static void meet(rivals *r, const point *p, double *difference)
 {
-    char shape[64], tokens[32], threads[32];
-    snprintf(shape, sizeof shape, "%lldx%lld", (long long)p->size[ROWS], (long long)p->size[COLS]);
-    snprintf(tokens, sizeof tokens, "%lld", (long long)p->size[TOKENS]);
-    snprintf(threads, sizeof threads, "%lld", (long long)p->size[THREADS]);
-    int ends[2];
-    const pid_t child = pipe(ends) ? -1 : fork();
-    if (child == 0 && dup2(ends[1], STDOUT_FILENO) >= 0)
-        execl(COMMAND_PATH, "bespoke", "bench", "--json", "--format", p->format, "--shape", shape,
-              "--tokens", tokens, "--threads", threads, NULL);
-    if (child <= 0)
-        err(1, "cannot run %s", COMMAND_PATH);
-    close(ends[1]);
-    double seconds;
-    if (json_unpack(json_loadfd(ends[0], 0, NULL), "{s[{sF}]}", "problems", "seconds", &seconds))
-        errx(1, "bespoke bench gave no time");
-    waitpid(child, NULL, 0);
-    return seconds;
+    if (!point_is_matmul(p) || p->via == VIA_PLUGIN) {
+        r->graph = duel_create(p, difference);
+        return;
+    }
+    const bsk_shape shape = point_shape(p);
+    contest_create(&r->matrix, point_context(p), NULL, &shape);
+}
+
+static contest_result time_rivals(rivals *r, const point *p, int rounds)
+{
+    return r->graph ? duel_time(r->graph, rounds)
+                    : contest_time(&r->matrix, p->size[TOKENS], rounds);
 }
 
 /* The command cannot take turns, so the peer is timed before and after it. */
-static contest_result race_matmul(const point *p)
+static contest_result time_command(rivals *r, const point *p)
 {
-    bsk_context *context;
-    bsk_shape shape;
-    contest c;
-    point_shape(p, &shape);
-    must(bsk_context_create(&(bsk_context_params){.threads = (int)p->size[THREADS]}, &context));
-    contest_create(&c, context, NULL, &shape);
-    if (p->via == VIA_API)
-        return contest_time(&c, p->size[TOKENS], rounds_for(p));
-    const contest_result before = contest_time(&c, p->size[TOKENS], 3);
-    const double ours = command_seconds(p), after = contest_time(&c, p->size[TOKENS], 3).peer;
-    return (contest_result){ours, sqrt(before.peer * after),
-                            fmax(before.peer, after) / fmin(before.peer, after)};
+    const double before = time_rivals(r, p, 3).peer, ours = command_seconds(p),
+                 after = time_rivals(r, p, 3).peer;
+    return (contest_result){ours, sqrt(before * after), fmax(before, after) / fmin(before, after)};
 }
 
 static void race(const point *p, outcome *o)
 {
+    rivals r = {0};
+    meet(&r, p, &o->difference);
     const contest_result time =
-        p->via == VIA_PLUGIN ? duel_time(p, rounds_for(p), &o->difference) : race_matmul(p);
+        p->via == VIA_COMMAND ? time_command(&r, p) : time_rivals(&r, p, rounds_for(p));
     o->seconds = time.ours;
     o->spread = time.spread;
     o->ratio = time.peer / time.ours;
@@ -67,8 +61,7 @@ static void race(const point *p, outcome *o)
 static void tune(const point *p, double budget)
 {
     bsk_context *context;
-    bsk_shape shape;
-    point_shape(p, &shape);
+    const bsk_shape shape = point_shape(p);
     must(bsk_context_create(NULL, &context));
     must(bsk_tune(context, &(bsk_tune_params){&shape, 1, budget, .force = budget > 0,
                                               .tokens = budget > 0 ? p->size[TOKENS] : 0}));

@@ -1,4 +1,5 @@
 if ggml.found()
-  executable('sweep', 'main.c', 'duel.c', 'graphs.c', 'measure.c', 'point.c',
+  executable('sweep', 'main.c', 'command.c', 'duel.c', 'graphs.c', 'measure.c', 'plans.c', 'point.c',
+             ggml_nodes,
              dependencies: [every_route, jansson], c_args: ['-isystem', llama_cpp / 'ggml/src'])
 endif

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "command.h"
+
 #define COUNT(array) (int)(sizeof(array) / sizeof *(array))
 #define ANY_OF(...) ((int64_t[]){__VA_ARGS__})[below(COUNT(((int64_t[]){__VA_ARGS__})))]
 
@@ -187,6 +189,8 @@ static void draw_sizes(point *p, const point *pins)
     for (size_name name = 0; name < SIZES; name++)
         if (p->size[name] && pins->size[name])
             p->size[name] = pins->size[name];
+    if (p->size[CONTEXT] && p->via == VIA_COMMAND)
+        p->size[CONTEXT] = command_context(p->size[TOKENS]);
     p->size[COLS] = GGML_PAD(p->size[COLS], ggml_blck_size(peer_type(p->format)));
 }
 
@@ -195,24 +199,28 @@ static double one_or(int64_t size)
     return size ? (double)size : 1;
 }
 
-static double point_bytes(const point *p)
+double point_bytes(const point *p)
 {
     const int64_t *n = p->size;
     return (double)ggml_row_size(peer_type(p->format), n[COLS]) * one_or(n[ROWS]) *
            one_or(n[EXPERTS]) * one_or(2 * n[CONTEXT] * n[HEADS]);
 }
 
+static route draw_route(void)
+{
+    return (route)ANY_OF(VIA_PLUGIN, VIA_PLUGIN, VIA_API, VIA_API, VIA_COMMAND);
+}
+
 point point_draw(const point *pins, int cores, double most_work)
 {
     point p = {.cores = cores};
-    while (!p.format) {
+    for (int draws = 0; !p.format || (p.via == VIA_COMMAND && !point_is_tuned(&p)); draws++) {
+        if (draws == MOST_DRAWS)
+            return (point){0};
         p.op = pins->op ? pins->op : draw_operation();
-        if (!(p.format = draw_format(p.op, pins->format)) && pins->op)
-            return p;
+        p.format = draw_format(p.op, pins->format);
+        p.via = pins->via ? pins->via : draw_route();
     }
-    p.via = !point_is_matmul(&p) ? VIA_PLUGIN
-            : pins->via          ? pins->via
-                        : (route)ANY_OF(VIA_PLUGIN, VIA_PLUGIN, VIA_API, VIA_API, VIA_COMMAND);
     p.size[THREADS] = !below(8) ? 4 * cores : !below(4) ? 1 : cores;
     p.size[TOKENS] = pins->size[TOKENS] ? pins->size[TOKENS]
                      : below(5)         ? log_uniform(1, MOST_TOKENS)
@@ -237,6 +245,11 @@ bool point_is_matmul(const point *p)
     return p->op->make == make_matmul;
 }
 
+bool point_is_tuned(const point *p)
+{
+    return point_is_matmul(p) || p->op->make == make_attention;
+}
+
 double point_work(const point *p)
 {
     const int64_t *n = p->size;
@@ -248,15 +261,17 @@ double point_work(const point *p)
     return elements * (point_is_matmul(p) ? (double)n[ROWS] : work_an_element);
 }
 
-bool point_shape(const point *p, bsk_shape *shape)
+bsk_shape point_shape(const point *p)
 {
     const int64_t *n = p->size;
-    const bool attends = p->op->make == make_attention;
-    *shape = (bsk_shape){p->format,
-                         n[attends ? HEADS : ROWS],
-                         n[COLS],
-                         1,
-                         attends ? BSK_ATTENTION : BSK_MATMUL,
-                         .group = n[GROUP]};
-    return attends || point_is_matmul(p);
+    return point_is_matmul(p)
+               ? (bsk_shape){p->format, n[ROWS], n[COLS], 1}
+               : (bsk_shape){p->format, n[HEADS], n[COLS], 1, BSK_ATTENTION, .group = n[GROUP]};
+}
+
+bsk_context *point_context(const point *p)
+{
+    bsk_context *context;
+    must(bsk_context_create(&(bsk_context_params){.threads = (int)p->size[THREADS]}, &context));
+    return context;
 }

@@ -30,12 +30,18 @@ struct point {
 const operation *point_operation(int index);
 /* Takes a word that point_print writes, such as "tokens=3". False if it is none of those. */
 bool point_pin(point *pins, const char *word);
-/* From drand48, but for what is pinned. Sizes are drawn until the work is within `most_work`. */
+/* From drand48, but for what is pinned. Sizes are drawn until the work is within `most_work`.
+ * It has no operation if the pins rule each other out. */
 point point_draw(const point *pins, int cores, double most_work);
 void point_print(const point *p);
 
 bool point_is_matmul(const point *p);
 /* In multiply-adds, or what would take as long. */
 double point_work(const point *p);
-/* False if the operation has nothing to tune. */
-bool point_shape(const point *p, bsk_shape *shape);
+/* Of its weights or its cache. */
+double point_bytes(const point *p);
+/* Whether its operation has knobs. Only such a point has a shape, or can go through the command. */
+bool point_is_tuned(const point *p);
+bsk_shape point_shape(const point *p);
+/* A new one, with the point's threads. */
+bsk_context *point_context(const point *p);

@@ -5,8 +5,9 @@ if have_plugin
     'host-facts', output: 'host_facts.h', build_always_stale: true,
     command: [python, files('host_facts.py'), ggml_source, '@OUTPUT@'])
   # ggml's own functions come from the host that loads it, so the checkout need not be built.
-  plugin_sources = files('buffers.c', 'device.c', 'host.c', 'memory.c', 'schedule.c', 'translate.c',
-                         'weights.c')
+  ggml_nodes = files('nodes.c')
+  plugin_sources = ggml_nodes + files('buffers.c', 'device.c', 'host.c', 'memory.c', 'schedule.c',
+                                      'translate.c', 'weights.c')
   plugin_args = ['-isystem', ggml_source / 'include', '-isystem', ggml_source / 'src', '-DGGML_SHARED']
   plugin = shared_module(
     'ggml-bespoke', plugin_sources, host_facts, dependencies: [bespoke_dep, math],

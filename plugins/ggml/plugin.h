@@ -6,11 +6,11 @@
 
 #include <pthread.h>
 
-#include <bespoke.h>
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
-typedef struct ggml_tensor ggml_tensor;
+#include "nodes.h"
+
 typedef struct ggml_cgraph ggml_cgraph;
 
 typedef struct storage storage;
