@@ -95,7 +95,7 @@ static bool suits_unpack(const matmul_problem *problem, int value)
     return layout->traits.code->kind != FIELD_F32; /* which would only be copied */
 }
 
-static bool suits(const void *subject, int knob, int value)
+bool matmul_knob_suits(const void *subject, int knob, int value)
 {
     const matmul_problem *problem = subject;
     switch (knob) {
@@ -108,14 +108,9 @@ static bool suits(const void *subject, int knob, int value)
     }
 }
 
-bool matmul_knob_suits(const matmul_problem *problem, int knob, int value)
-{
-    return suits(problem, knob, value);
-}
-
 knob_offer matmul_offer(const matmul_problem *problem)
 {
-    return (knob_offer){&matmul_knob_table, problem->bucket, suits, problem};
+    return (knob_offer){&matmul_knob_table, problem->bucket, matmul_knob_suits, problem};
 }
 
 static bool unpacking_fits(const matmul_problem *problem, const int *v)
@@ -166,7 +161,7 @@ static matmul_knobs made_valid(const matmul_problem *problem, matmul_knobs knobs
     int *v = knobs.value;
     while (!suits_unpack(problem, v[KNOB_UNPACK]) || !unpacking_fits(problem, v))
         v[KNOB_UNPACK] = (v[KNOB_UNPACK] + 1) % (UNPACK_TO_SLICE + 1);
-    while (!suits(problem, KNOB_DEPTH, v[KNOB_DEPTH]))
+    while (!matmul_knob_suits(problem, KNOB_DEPTH, v[KNOB_DEPTH]))
         v[KNOB_DEPTH] *= 2;
     while (v[KNOB_TOKENS] > 1 && !matmul_knobs_valid(problem, &knobs))
         v[KNOB_TOKENS]--;

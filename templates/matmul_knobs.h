@@ -55,7 +55,8 @@ typedef struct {
     bool float_activations; /* only: the app allows no quantizing */
 } matmul_problem;
 
-bool matmul_knob_suits(const matmul_problem *problem, int knob, int value);
+/* `subject` is a matmul_problem. */
+bool matmul_knob_suits(const void *subject, int knob, int value);
 knob_offer matmul_offer(const matmul_problem *problem);
 /* The target's best dot product of bytes. */
 primitive matmul_product(const jit_target *target);

@@ -39,11 +39,22 @@ static ir_val real_bits(ir_builder *b, const format_field *field, ir_val bits)
     }
 }
 
+/* The eighth bit becomes the parity of the seven. */
+static ir_val eight_signs(ir_builder *b, ir_val seven)
+{
+    ir_val parity = seven;
+    for (int distance = 4; distance; distance /= 2)
+        parity = ir_binary(b, IR_XOR, shift_bits(b, parity, distance), parity);
+    return ir_binary(b, IR_OR, ir_immediate(b, IR_AND, parity, 0x80), seven);
+}
+
 ir_val field_numbers(ir_builder *b, const format_field *field, ir_val bits)
 {
     bits = ir_as(b, IR_I32, bits);
     if (field_is_real(field))
         return ir_as(b, IR_F32, real_bits(b, field, bits));
+    if (field->kind == FIELD_SIGNS7)
+        return eight_signs(b, bits);
     const int spare = field->kind == FIELD_UNSIGNED ? 0 : 32 - field->bits;
     const ir_val extended = shift_bits(b, shift_bits(b, bits, spare), -spare);
     return ir_immediate(b, IR_OR, extended, field->kind == FIELD_SIGN);
@@ -82,9 +93,8 @@ static ir_val choose_among(ir_builder *b, const int *entries, int bits, const ir
     const ir_val low = choose_among(b, entries, bits - 1, masks);
     if (memcmp(entries, entries + half, (size_t)half * sizeof *entries) == 0)
         return low;
-    const ir_val change =
-        ir_binary(b, IR_XOR, choose_among(b, entries + half, bits - 1, masks), low);
-    return ir_binary(b, IR_XOR, ir_binary(b, IR_AND, change, masks[bits - 1]), low);
+    const ir_val high = choose_among(b, entries + half, bits - 1, masks);
+    return ir_accumulate(b, PRIM_MERGE, low, high, masks[bits - 1]);
 }
 
 ir_val look_up_bytes(ir_builder *b, const int entries[16], ir_val index)

@@ -4,8 +4,8 @@
 #include "jit/ir.h"
 #include "templates/format.h"
 
-/* Floats for a real field, else int32. Not for FIELD_F16, which converts only from memory, nor for
- * FIELD_SIGNS7. The lanes' other bits must be zero. */
+/* Floats for a real field, else int32. Not for FIELD_F16, which converts only from memory.
+ * FIELD_SIGNS7 gives eight sign bits. The lanes' other bits must be zero. */
 ir_val field_numbers(ir_builder *b, const format_field *field, ir_val bits);
 /* A table's entries as floats, for indexes below `count`. */
 ir_val look_up_floats(ir_builder *b, const weight_format *format, const format_table *table,

@@ -159,17 +159,13 @@ static bsk_status bind_plain_matmul(bsk_plan *plan, const graph_node *node)
              plan->context, &(kernel_request){&dots_operation, {node->source[0].format}}, &dots)) ||
         (status = packer_ready(plan->context, &node->shape->key, &packer)))
         return status;
-    const plain_matmul made = {
-        node->source[0],
-        node->source[1],
-        node->result,
-        module_function(&dots->module, "dots"),
-        module_function(&packer->module, "pack"),
-        *(const matmul_kernel *)shape_choice_for(node->shape, node->source[1].size[1])->bound};
+    const plain_matmul made = {node->source[0], node->source[1], node->result,
+                               module_function(&dots->module, "dots"),
+                               module_function(&packer->module, "pack")};
     plain_matmul *work = plan_keep(plan, &made, sizeof made);
     if (!work)
         return OUT_OF_MEMORY();
-    const stage added = plain_matmul_settle(work);
+    const stage added = plain_matmul_settle(work, node->shape);
     return plan_add_stage(plan, added, work->scratch_bytes);
 }
 

@@ -13,10 +13,10 @@ bsk_shape plain_shape(const format_entry *format)
     return (bsk_shape){format->format->name, 32, ROW_LONGEST_BLOCK};
 }
 
-/* A job's rows of a matrix, and its first token's input and output. */
+/* A job's matrix, that matrix's input, and the output of the job's first token. */
 typedef struct {
     const uint8_t *matrix, *input, *output;
-    int64_t tokens;
+    int64_t first, tokens;
 } plain_job;
 
 static plain_job locate_job(const plain_matmul *w, int64_t index)
@@ -26,25 +26,49 @@ static plain_job locate_job(const plain_matmul *w, int64_t index)
                   k = index / w->jobs / b->size[2];
     return (plain_job){a->data + j * a->size[2] / b->size[2] * a->stride[2] +
                            k * a->size[3] / b->size[3] * a->stride[3],
-                       b->data + first * b->stride[1] + j * b->stride[2] + k * b->stride[3],
-                       c->data + first * c->stride[1] + j * c->stride[2] + k * c->stride[3],
+                       b->data + j * b->stride[2] + k * b->stride[3],
+                       c->data + first * c->stride[1] + j * c->stride[2] + k * c->stride[3], first,
                        min_i64(w->job_tokens, b->size[1] - first)};
+}
+
+/* A job's tokens from its token `done` on, for as far as they lie evenly. Returns how many. */
+static int64_t find_run(const plain_matmul *w, const plain_job *job, int64_t done,
+                        strided_rows *input)
+{
+    const int64_t token = job->first + done, place = token % w->run, stride = w->input.stride[1];
+    *input = (strided_rows){job->input + token / w->run * w->run_stride + place * stride, stride};
+    return min_i64(w->run - place, job->tokens - done);
 }
 
 static void multiply_in_place(const plain_matmul *w, const plain_job *job, int64_t first,
                               int64_t end)
 {
-    w->dots((kernel_arg[DOTS_ARGS]){
-        [DOTS_MATRIX].pointer = job->matrix + first * w->matrices.stride[1],
-        [DOTS_MATRIX_STRIDE].number = w->matrices.stride[1],
-        [DOTS_ROWS].number = end - first,
-        [DOTS_COLS].number = w->matrices.size[0],
-        [DOTS_INPUT].pointer = job->input,
-        [DOTS_INPUT_STRIDE].number = w->input.stride[1],
-        [DOTS_TOKENS].number = job->tokens,
-        [DOTS_OUTPUT].pointer = job->output + 4 * first,
-        [DOTS_OUTPUT_STRIDE].number = w->output.stride[1],
-    });
+    for (int64_t done = 0, count; done < job->tokens; done += count) {
+        strided_rows input;
+        count = find_run(w, job, done, &input);
+        w->dots((kernel_arg[DOTS_ARGS]){
+            [DOTS_MATRIX].pointer = job->matrix + first * w->matrices.stride[1],
+            [DOTS_MATRIX_STRIDE].number = w->matrices.stride[1],
+            [DOTS_ROWS].number = end - first,
+            [DOTS_COLS].number = w->matrices.size[0],
+            [DOTS_INPUT].pointer = input.first,
+            [DOTS_INPUT_STRIDE].number = input.stride,
+            [DOTS_TOKENS].number = count,
+            [DOTS_OUTPUT].pointer = job->output + done * w->output.stride[1] + 4 * first,
+            [DOTS_OUTPUT_STRIDE].number = w->output.stride[1],
+        });
+    }
+}
+
+static void prepare_job(const plain_matmul *w, const plain_job *job, const prepared_tokens *all)
+{
+    for (int64_t done = 0, count; done < job->tokens; done += count) {
+        strided_rows input;
+        count = find_run(w, job, done, &input);
+        prepare_tokens(
+            &w->kernel, input, w->matrices.size[0],
+            &(prepared_tokens){all->first + done * w->kernel.plan.token_bytes, count, all->room});
+    }
 }
 
 static packed_matrix packed_unit(const plain_matmul *w, int64_t rows, uint8_t *bytes)
@@ -80,20 +104,34 @@ static void run_items(const void *work, int64_t first, int64_t end, runner *r)
         }
         const prepared_tokens tokens = {r->scratch + w->prepared_at, job.tokens, job.tokens};
         if (r->kept != index + 1)
-            prepare_tokens(&w->kernel, (strided_rows){job.input, w->input.stride[1]},
-                           w->matrices.size[0], &tokens);
+            prepare_job(w, &job, &tokens);
         r->kept = index + 1;
         pack_and_multiply(w, &job, row, end_row, &tokens, r);
     }
 }
 
-/* Lone tokens that share a matrix become the tokens of one multiply. */
-static void fold_sharers(view *v, int64_t sharers)
+/* Whether the tokens of one head go on into the next at the same stride. */
+static bool lies_evenly(const view *v)
 {
-    v->size[1] = sharers;
-    v->stride[1] = v->stride[2];
-    v->size[2] /= sharers;
-    v->stride[2] *= sharers;
+    return v->size[1] == 1 || v->stride[2] == v->size[1] * v->stride[1];
+}
+
+static void fold_heads(view *v, int64_t heads)
+{
+    v->stride[1] = v->stride[v->size[1] == 1 ? 2 : 1];
+    v->size[1] *= heads;
+    v->size[2] /= heads;
+    v->stride[2] *= heads;
+}
+
+/* The tokens of heads that share a matrix become those of one multiply, which packs it once. */
+static void fold_sharers(plain_matmul *w)
+{
+    const int64_t sharers = lies_evenly(&w->output) ? w->input.size[2] / w->matrices.size[2] : 1;
+    w->run = w->input.size[1] * (lies_evenly(&w->input) ? sharers : 1);
+    w->run_stride = w->input.stride[2];
+    fold_heads(&w->input, sharers);
+    fold_heads(&w->output, sharers);
 }
 
 static void settle_packing(plain_matmul *w)
@@ -109,14 +147,12 @@ static void settle_packing(plain_matmul *w)
     w->scratch_bytes = w->packed_at + tiles * (int64_t)matrix_bytes(&tile);
 }
 
-stage plain_matmul_settle(plain_matmul *work)
+stage plain_matmul_settle(plain_matmul *work, const shape_entry *shape)
 {
-    const int64_t *size = work->input.size, sharers = size[2] / work->matrices.size[2];
+    const int64_t *size = work->input.size;
+    fold_sharers(work);
+    work->kernel = *(const matmul_kernel *)shape_choice_for(shape, size[1])->bound;
     work->packs = size[1] >= PACKING_TOKENS;
-    if (size[1] == 1) {
-        fold_sharers(&work->input, sharers);
-        fold_sharers(&work->output, sharers);
-    }
     work->job_tokens = size[1];
     work->unit_rows = DOTS_UNIT;
     if (work->packs)

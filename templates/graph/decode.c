@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jit/primitives.h"
+#include "jit/math.h"
 #include "templates/numbers.h"
+#include "templates/traits.h"
 
 enum { MAX_LANES = IR_MAX_LANES / 4, SHORT_TABLE = 16 };
 
@@ -25,7 +26,7 @@ typedef struct {
     ir_builder *b;
     const weight_format *format;
     ir_address start;
-    int lanes;
+    int lanes, point_size; /* 0 if the format is no grid */
     lane_places last_places[FORMAT_MAX_FIELDS];
     ir_val last_value[FORMAT_MAX_FIELDS];
 } decoder;
@@ -213,13 +214,7 @@ static ir_val field_values(decoder *d, const format_field *field, const lane_pla
             return ir_read(d->b, PRIM_LOAD_I8, ir_past(d->start, runs.first[0] / 8));
     }
     const lane_values source = evaluate(d, field->source, at);
-    const ir_val bits = as_vector(d, &source, IR_I32);
-    if (field->kind != FIELD_SIGNS7)
-        return field_numbers(d->b, field, bits);
-    double signs[128];
-    for (uint32_t i = 0; i < 128; i++)
-        signs[i] = field_number(field, i);
-    return look_up(d->b, signs, 128, false, bits);
+    return field_numbers(d->b, field, as_vector(d, &source, IR_I32));
 }
 
 /* Each element's own sign, out of those of its run of eight. */
@@ -345,10 +340,37 @@ static lane_values choose(decoder *d, const expr *node, const lane_places *at)
         ir_as(b, kind, ir_binary(b, IR_XOR, first, ir_binary(b, IR_AND, change, unless)))};
 }
 
+/* A point's entries are neighbours, so one load fetches them. It starts where that puts them in
+ * their lanes. */
+static ir_val load_points(const decoder *d, const format_table *table, ir_val index)
+{
+    ir_builder *b = d->b;
+    const size_t size = (size_t)table->count + 2 * (size_t)MAX_LANES;
+    int8_t *entries = calloc(size, 1);
+    if (!entries) {
+        ir_fail(b, "out of memory");
+        return index;
+    }
+    for (int i = 0; i < table->count; i++)
+        entries[MAX_LANES + i] = (int8_t)d->format->entries[table->first + i];
+    const ir_val data = ir_data(b, entries, size);
+    free(entries);
+    ir_val found = {0};
+    for (int first = 0; first < d->lanes; first += d->point_size) {
+        const ir_val start = ir_convert(b, IR_I64, ir_lane(b, index, first));
+        const ir_val point =
+            ir_read(b, PRIM_LOAD_I8, ir_at(ir_binary(b, IR_ADD, data, start), MAX_LANES - first));
+        found = first ? ir_select_negative(b, ir_lane_numbers(b, -first), found, point) : point;
+    }
+    return found;
+}
+
 static lane_values table_entry(decoder *d, const expr *node, const lane_places *at)
 {
     const format_table *table = &d->format->tables[node->which];
     lane_values index = evaluate(d, node->arg[0], at);
+    if (d->point_size)
+        return (lane_values){load_points(d, table, index.vector)};
     if (index.vector.id && table->count <= SHORT_TABLE) {
         const ir_val floats = look_up_floats(d->b, d->format, table, SHORT_TABLE, index.vector);
         if (table->real || fmax(table->high, -table->low) < 1 << 22)
@@ -387,6 +409,8 @@ void decode_vectors(ir_builder *b, const weight_format *format, ir_address block
                     int count, ir_val *vectors)
 {
     decoder d = {.b = b, .format = format, .start = block, .lanes = ir_vector(b, IR_F32).lanes};
+    format_traits traits;
+    d.point_size = traits_derive(format, &traits) ? 0 : traits.point_size;
     for (int i = 0; i < count; i++) {
         lane_places at = {0};
         for (int lane = 0; lane < d.lanes; lane++) {
