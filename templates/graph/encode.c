@@ -90,7 +90,36 @@ static ir_val negated(ir_builder *b, ir_val x)
     return ir_binary(b, IR_SUB, ir_floats(b, 0), x);
 }
 
-/* The block's scale and, for unsigned codes, its least value. */
+static ir_val magnitude(ir_builder *b, ir_val x)
+{
+    return ir_as(b, IR_F32, ir_immediate(b, IR_AND, ir_as(b, IR_I32, x), INT32_MAX));
+}
+
+typedef struct {
+    ir_val scale, least;
+    ir_val codes[LONGEST_BLOCK / 4];
+    int count;
+} rounded_block;
+
+/* No code can pass the top, so none is clamped. A block under the floor has a float16 scale of 0.
+ */
+static rounded_block round_signed(ir_builder *b, const block_parts *parts, const ir_val *vectors,
+                                  int count)
+{
+    const float top = (float)((1 << (parts->code->bits - 1)) - 1), floor = 0x1p-100f;
+    ir_val largest = magnitude(b, vectors[0]);
+    for (int i = 1; i < count; i++)
+        largest = ir_apply2(b, PRIM_FMAX, largest, magnitude(b, vectors[i]));
+    largest = ir_apply1(b, PRIM_FMAX_LANES, largest);
+    rounded_block r = {ir_binary(b, IR_MUL, largest, ir_floats(b, 1 / top)), .count = count};
+    const ir_val inverse = ir_binary(b, IR_DIV, ir_floats(b, top),
+                                     ir_apply2(b, PRIM_FMAX, largest, ir_floats(b, floor)));
+    for (int i = 0; i < count; i++)
+        r.codes[i] = ir_apply1(b, PRIM_ROUND, ir_binary(b, IR_MUL, vectors[i], inverse));
+    return r;
+}
+
+/* The scale and the least value of a block with unsigned codes. */
 static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val *vectors,
                            int count, ir_val *least)
 {
@@ -100,11 +129,6 @@ static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val
         low = ir_apply2(b, PRIM_FMIN, low, vectors[i]);
     }
     const float codes = (float)(1 << parts->code->bits);
-    if (parts->code->kind == FIELD_SIGNED) {
-        const ir_val sizes = ir_apply2(b, PRIM_FMAX, high, negated(b, low));
-        return ir_binary(b, IR_MUL, ir_apply1(b, PRIM_FMAX_LANES, sizes),
-                         ir_floats(b, 1 / (codes / 2 - 1)));
-    }
     high = ir_apply1(b, PRIM_FMAX_LANES, high);
     const ir_val depth = ir_apply1(b, PRIM_FMAX_LANES, negated(b, low));
     *least = negated(b, depth);
@@ -114,19 +138,13 @@ static ir_val choose_scale(ir_builder *b, const block_parts *parts, const ir_val
     return ir_binary(b, IR_MUL, extreme, ir_floats(b, -2 / codes));
 }
 
-typedef struct {
-    ir_val scale, least;
-    ir_val codes[LONGEST_BLOCK / 4];
-    int count;
-} rounded_block;
-
-static rounded_block round_block(ir_builder *b, const block_parts *parts, const ir_val *vectors,
-                                 int count)
+static rounded_block round_unsigned(ir_builder *b, const block_parts *parts, const ir_val *vectors,
+                                    int count)
 {
     rounded_block r = {.count = count};
     r.scale = choose_scale(b, parts, vectors, count, &r.least);
-    const ir_val magnitude = ir_immediate(b, IR_AND, ir_as(b, IR_I32, r.scale), INT32_MAX);
-    const ir_val vanishes = ir_immediate(b, IR_SUB, magnitude, 1 << 23);
+    const ir_val size = ir_as(b, IR_I32, magnitude(b, r.scale));
+    const ir_val vanishes = ir_immediate(b, IR_SUB, size, 1 << 23);
     const ir_val inverse = ir_select_negative(b, vanishes, ir_floats(b, 0),
                                               ir_binary(b, IR_DIV, ir_floats(b, 1), r.scale));
     const ir_val top = ir_floats(b, (float)((1 << parts->code->bits) - 1 - parts->zero));
@@ -237,7 +255,8 @@ void encode_vectors(ir_builder *b, const weight_format *format, ir_address block
                          ir_past(block, (int64_t)i * lanes * format->bytes), vectors[i]);
     } else if (find_block_parts(format, &parts)) {
         for (int i = 0; i < count; i += format->elements / lanes) {
-            rounded_block r = round_block(b, &parts, vectors + i, format->elements / lanes);
+            rounded_block r = (parts.code->kind == FIELD_SIGNED ? round_signed : round_unsigned)(
+                b, &parts, vectors + i, format->elements / lanes);
             if (parts.in_order)
                 store_in_order(b, &parts, &r, block);
             else
