@@ -44,6 +44,19 @@ ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no)
     return ir_as(b, ir_type_of(b, yes).kind, chosen);
 }
 
+/* Floats order as their bits do, once those of the negative ones are inverted. */
+ir_val ir_ordered(ir_builder *b, ir_val x)
+{
+    const ir_val bits = ir_as(b, IR_I32, x);
+    return ir_binary(b, IR_XOR, bits, ir_immediate(b, IR_AND, shift_bits(b, bits, -31), INT32_MAX));
+}
+
+ir_val ir_less(ir_builder *b, ir_val x, ir_val y)
+{
+    const ir_val signs_differ = ir_binary(b, IR_XOR, x, y);
+    return ir_accumulate(b, PRIM_MERGE, ir_binary(b, IR_SUB, x, y), x, signs_differ);
+}
+
 ir_val ir_polynomial(ir_builder *b, ir_val x, const float *coefficients, int count)
 {
     ir_val sum = ir_floats(b, coefficients[0]);
@@ -56,7 +69,9 @@ ir_val ir_polynomial(ir_builder *b, ir_val x, const float *coefficients, int cou
  * whose powers have the bits of zero and infinity. */
 ir_val ir_exp(ir_builder *b, ir_val x)
 {
-    static const float series[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1, 1};
+    /* Fitted for the least relative error, 9e-8, where r is within half of ln 2. */
+    static const float series[] = {0x1.0fa7dap-7f, 0x1.573adp-5f,  0x1.555a6ep-3f,
+                                   0x1.fffdc4p-2f, 0x1.fffff6p-1f, 1};
     static const float biased_rounder = 0x1.8p23f + 127, ln2_high = 0x1.62e4p-1f,
                        ln2_low = 0x1.7f7d1cp-20f;
     x = ir_apply2(b, PRIM_FMIN, ir_apply2(b, PRIM_FMAX, x, ir_floats(b, -88)), ir_floats(b, 89));

@@ -13,6 +13,10 @@ ir_val ir_lane_numbers(ir_builder *b, int first);
 ir_val ir_mirror(ir_builder *b, ir_val x, int distance);
 /* For each 32-bit lane, `yes` if the sign bit of `test` is set, else `no`. It has their type. */
 ir_val ir_select_negative(ir_builder *b, ir_val test, ir_val yes, ir_val no);
+/* Int32 lanes that order as the floats do. */
+ir_val ir_ordered(ir_builder *b, ir_val x);
+/* The sign bit is set in the lanes where int32 x is less than y. */
+ir_val ir_less(ir_builder *b, ir_val x, ir_val y);
 /* The highest power comes first. */
 ir_val ir_polynomial(ir_builder *b, ir_val x, const float *coefficients, int count);
 /* e^x to about 2e-7 of it. It is 0 below -87.7, -infinity included, and infinite above 88.4.

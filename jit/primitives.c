@@ -182,19 +182,11 @@ static ir_val square_root(ir_builder *b, ir_address at, const ir_val *input)
     }
 }
 
-/* Floats order as their bits do, once those of the negative ones are inverted. */
-static ir_val ordered(ir_builder *b, ir_val x)
-{
-    const ir_val bits = ir_as(b, IR_I32, x);
-    return ir_binary(b, IR_XOR, bits, where_negative(b, bits, ir_splat(b, IR_I32, INT32_MAX)));
-}
-
 /* Negative where x < y. */
 static ir_val float_order(ir_builder *b, ir_val x, ir_val y)
 {
-    const ir_val left = ordered(b, x), right = ordered(b, y);
-    const ir_val signs_differ = ir_binary(b, IR_XOR, left, right);
-    return ir_select_negative(b, signs_differ, left, ir_binary(b, IR_SUB, left, right));
+    const ir_val left = ir_ordered(b, x);
+    return ir_less(b, left, ir_ordered(b, y));
 }
 
 static ir_val float_maximum(ir_builder *b, ir_address at, const ir_val *input)

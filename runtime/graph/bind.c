@@ -239,6 +239,8 @@ bsk_status bind_pass(plan_builder *builder)
         return status;
     return node->given->source[0].weights
                ? bind_packed_gather(builder->plan, node, call)
-               : plan_add_stage(builder->plan, row_stage(call, builder->draft.groups[0].width != 0),
+               : plan_add_stage(builder->plan,
+                                row_stage(call, &builder->draft.drafts[0].program,
+                                          builder->draft.groups[0].width != 0),
                                 0);
 }

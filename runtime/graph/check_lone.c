@@ -37,7 +37,7 @@ static bsk_status judge_angles(const angles_trial *t)
 /* Many numbers are equal, among them zeros of both signs, and some are minus infinity. */
 static ranking_trial make_ranking(int width, int step)
 {
-    ranking_trial t = {width, step};
+    ranking_trial t = {width, step, (int)min_i64(width, RANKED_PLACES)};
     random_source random = {1};
     for (int i = 0; i < RANKED_ROWS * RANKED_ROOM; i++) {
         const float size = (float)random_below(&random, 40) / 8;
@@ -57,7 +57,7 @@ static bsk_status judge_ranking(const ranking_trial *t)
         int rank = 0;
         for (int j = 0; j < t->width; j++, other += t->step)
             rank += *other > *own || (*other == *own && other < own);
-        if (rank < RANKED_PLACES && t->places[row][rank] != place)
+        if (rank < t->count && t->places[row][rank] != place)
             return FAIL(BSK_NO_KERNEL, "rank %d of a row is not its element %d", rank, place);
     }
     return BSK_OK;
@@ -67,10 +67,10 @@ bsk_status check_lone_with(const worker_task *task,
                            bsk_status (*run_angles)(const worker_task *task, angles_trial *trial),
                            bsk_status (*run_ranking)(const worker_task *task, ranking_trial *trial))
 {
-    for (int round = 0; round < 2; round++) {
-        angles_trial angles = make_angles(round);
-        ranking_trial ranks =
-            round ? make_ranking(RANKED_PLACES + 1, 3) : make_ranking(RANKED_ROOM - 3, 1);
+    static const int widths[] = {RANKED_ROOM - 3, RANKED_PLACES + 1, 4};
+    for (int round = 0; round < 3; round++) {
+        angles_trial angles = make_angles(round % 2);
+        ranking_trial ranks = make_ranking(widths[round], round ? 3 : 1);
         bsk_status status;
         if ((status = run_angles(task, &angles)) || (status = judge_angles(&angles)) ||
             (status = run_ranking(task, &ranks)) || (status = judge_ranking(&ranks)))
@@ -108,7 +108,7 @@ static bsk_status run_ranking(const worker_task *task, ranking_trial *t)
             [RANKING_WIDTH].number = t->width,
             [RANKING_PLACES].pointer = t->places[row],
             [RANKING_PLACE_STRIDE].number = 4,
-            [RANKING_COUNT].number = RANKED_PLACES,
+            [RANKING_COUNT].number = t->count,
             [RANKING_SCRATCH].pointer = scratch.bytes,
         });
     buffer_release(&scratch.pages);

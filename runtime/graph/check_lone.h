@@ -18,6 +18,7 @@ enum { RANKED_ROWS = 2, RANKED_ROOM = 600, RANKED_PLACES = 90 };
 
 typedef struct {
     int width, step; /* a row is `width` numbers, `step` floats apart */
+    int count;       /* of its places */
     float numbers[RANKED_ROWS][RANKED_ROOM];
     int32_t places[RANKED_ROWS][RANKED_PLACES]; /* to fill */
 } ranking_trial;

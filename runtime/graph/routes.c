@@ -46,14 +46,16 @@ static void tally(const matmul_pass *pass, int32_t *counts, int32_t *slots, runn
     }
 }
 
-/* Unneeded jobs come first, so that shares shrink towards the end of the real work. */
+/* Unneeded jobs come first, so that shares shrink towards the end of the real work. The rest
+ * follow the order of memory, which is where kernels prefetch. */
 void route_tokens(const void *work, int64_t first, int64_t end, runner *r)
 {
     const matmul_pass *pass = work;
     int32_t *counts = (int32_t *)memset(r->scratch, 0, (size_t)routes_scratch_bytes(pass)) + 1;
     tally(pass, counts, NULL, r);
     int64_t job = pass->jobs;
-    for (int32_t expert = NO_EXPERT, start = 0; expert < pass->routes.experts; expert++) {
+    for (int32_t expert = (int32_t)pass->routes.experts - 1, start = 0; expert >= NO_EXPERT;
+         expert--) {
         int32_t left = counts[expert];
         counts[expert] = start;
         for (int64_t parts = left ? ceil_div(left, pass->job_tokens) : 0; parts > 0; parts--) {

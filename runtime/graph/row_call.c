@@ -1,7 +1,11 @@
 #include "runtime/graph/row_call.h"
 
-enum { ELEMENTS_A_SHARE = 8192, ROW_COST = 32 /* in elements */ };
+enum { ELEMENTS_A_SHARE = 4096, ROW_COST = 32 /* in elements */ };
 enum { PIECE = 4 * ROW_LONGEST_BLOCK }; /* elements of a long row that are one item */
+
+/* In a transpose, a cache line serves this many rows. Narrow strips keep it until they come,
+ * even at a stride that puts all lines in one set of the cache. */
+enum { ROWS_A_LINE = 16, STRIP = 8 };
 
 void row_call_run(const row_call *call, const row_box *box, const tile_set *tiles, runner *r)
 {
@@ -31,21 +35,38 @@ void row_call_run(const row_call *call, const row_box *box, const tile_set *tile
 
 row_box row_box_of(const int64_t size[4], int64_t row)
 {
+    if (row < size[1]) /* spares two divisions */
+        return (row_box){{0, row}, {size[0], 1, 1}};
     const int64_t plane = row / size[1];
     return (row_box){{0, row % size[1], plane % size[2], plane / size[2]}, {size[0], 1, 1}};
 }
 
-static void run_rows(const void *work, int64_t first, int64_t end, runner *r)
+static void run_in_strips(const row_call *call, int64_t strip, int64_t first, int64_t end,
+                          runner *r)
 {
-    const row_call *call = work;
     while (first < end) {
         row_box box = row_box_of(call->size, first);
         box.count[1] = min_i64(end - first, call->size[1] - box.first[1]);
         if (box.count[1] == call->size[1])
             box.count[2] = min_i64((end - first) / call->size[1], call->size[2] - box.first[2]);
-        row_call_run(call, &box, &(tile_set){0}, r);
+        for (; box.first[0] < call->size[0]; box.first[0] += strip) {
+            box.count[0] = min_i64(strip, call->size[0] - box.first[0]);
+            row_call_run(call, &box, &(tile_set){0}, r);
+        }
         first += box.count[1] * box.count[2];
     }
+}
+
+static void run_rows(const void *work, int64_t first, int64_t end, runner *r)
+{
+    const row_call *call = work;
+    run_in_strips(call, call->size[0], first, end, r);
+}
+
+static void run_strips(const void *work, int64_t first, int64_t end, runner *r)
+{
+    const row_call *call = work;
+    run_in_strips(call, max_i64(STRIP, call->block), first, end, r);
 }
 
 int64_t rows_a_share(int64_t width)
@@ -77,10 +98,32 @@ static bool is_one_row(const row_call *call)
     return call->size[0] > 1;
 }
 
-stage row_stage(const row_call *call, bool whole_rows)
+static bool is_strided(const row_program *program)
 {
+    for (int i = 0; i < program->operand_count; i++)
+        if (program->operands[i].access == ACCESS_STRIDED)
+            return true;
+    return false;
+}
+
+/* Of an element, where a load, an add and a store are 1. */
+static int64_t element_cost(const row_call *call, const row_program *program)
+{
+    bool slow = call->block > 1 || is_strided(program);
+    for (int i = 0; i < program->step_count; i++)
+        slow |= step_is_slow(program->steps[i].op);
+    return slow ? 2 : 1;
+}
+
+stage row_stage(const row_call *call, const row_program *program, bool whole_rows)
+{
+    const int64_t cost = element_cost(call, program);
     if (!whole_rows && is_one_row(call))
         return (stage){run_pieces, call, ceil_div(elements_of(call), PIECE),
-                       ELEMENTS_A_SHARE / PIECE};
-    return (stage){run_rows, call, elements_of(call) / call->size[0], rows_a_share(call->size[0])};
+                       rows_a_share(cost * PIECE)};
+    const int64_t rows = elements_of(call) / call->size[0],
+                  fewest = rows_a_share(cost * call->size[0]);
+    if (!whole_rows && is_strided(program) && rows >= 2 * (int64_t)ROWS_A_LINE)
+        return (stage){run_strips, call, rows, max_i64(fewest, ROWS_A_LINE)};
+    return (stage){run_rows, call, rows, fewest};
 }

@@ -73,7 +73,7 @@ static bsk_status run_ranking(const worker_task *task, ranking_trial *t)
                            .place_stride = {4, sizeof *t->places},
                            .rows = {RANKED_ROWS, RANKED_ROWS, 1},
                            .width = t->width,
-                           .k = RANKED_PLACES};
+                           .k = t->count};
     table.numbers = mirror_add(&m, t->numbers, sizeof t->numbers);
     table.places = mirror_add(&m, t->places, sizeof t->places);
     mirror_launch(&m, task->program, gpu_ranking_launch(&table),

@@ -2,7 +2,7 @@
 
 #include "jit/primitives.h"
 #include "templates/graph/decode.h"
-#include "templates/graph/rows.h"
+#include "templates/graph/ragged.h"
 
 enum { MOST_ROWS = 4, MOST_TOKENS = 4, RUN = 32 /* elements that are decoded at once */ };
 /* Rows are prefetched a tile ahead, and short ones further: a cache's keys lie too far apart for
@@ -40,9 +40,8 @@ static void add_products(const dot_tile *t, const ir_val *matrix, const ir_val *
 /* A copy of the last, few elements of a row, filled up to a vector with zeros. */
 static ir_val padded(ir_builder *b, ir_val from, ir_val count, int bytes)
 {
-    const ir_val copy = ir_stack(b, b->target->vector_bytes), size = ir_index(b, bytes);
-    ir_store(b, ir_at(copy, 0), ir_floats(b, 0));
-    copy_elements(b, copy, size, from, size, count, bytes);
+    const ir_val copy = ir_stack(b, b->target->vector_bytes);
+    ir_store(b, ir_at(copy, 0), collect_elements(b, from, ir_index(b, bytes), count, bytes));
     return copy;
 }
 

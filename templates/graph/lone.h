@@ -31,11 +31,11 @@ enum {
     RANKING_ARGS,
 };
 
-enum { RANKING_CHUNK = 256 };
+enum { RANKING_CHUNK_BITS = 5 }; /* of the shortest chunk */
 
 static inline int64_t ranking_scratch_bytes(int64_t width)
 {
-    return 8 * (width + width / RANKING_CHUNK) + 4 * (int64_t)IR_MAX_LANES;
+    return 8 * (width + (width >> RANKING_CHUNK_BITS)) + 4 * (int64_t)IR_MAX_LANES;
 }
 
 void lone_build(ir_builder *b);

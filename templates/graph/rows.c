@@ -5,6 +5,7 @@
 #include "jit/math.h"
 #include "templates/graph/decode.h"
 #include "templates/graph/encode.h"
+#include "templates/graph/ragged.h"
 
 enum { MAX_VECTORS = ROW_LONGEST_BLOCK / 4 };
 
@@ -62,26 +63,10 @@ static bool takes_detour(const emitter *e, int operand)
     return e->remaining.id || e->program->operands[operand].access == ACCESS_STRIDED;
 }
 
-void copy_elements(ir_builder *b, ir_val to, ir_val to_step, ir_val from, ir_val from_step,
-                   ir_val count, int bytes)
+/* Of each vector of this trip. */
+static ir_val elements_in_vector(const emitter *e)
 {
-    const ir_val i = ir_repeat(b, count);
-    const ir_type type = ir_scalar(bytes == 4 ? IR_U32 : bytes == 2 ? IR_U16 : IR_U8);
-    const ir_val element = ir_load(b, type, ir_at(ir_element(b, from, i, from_step), 0));
-    ir_store(b, ir_at(ir_element(b, to, i, to_step), 0), element);
-    ir_end(b);
-}
-
-static void copy_trip(const emitter *e, int operand, ir_val own, ir_val dense, bool to_dense)
-{
-    const int bytes = format_of(e, operand)->bytes;
-    const ir_val step = element_step(e, operand), size = ir_index(e->b, bytes);
-    const ir_val count =
-        e->remaining.id ? e->remaining : ir_index(e->b, (int64_t)e->vectors * e->lanes);
-    if (to_dense)
-        copy_elements(e->b, dense, size, own, step, count, bytes);
-    else
-        copy_elements(e->b, own, step, dense, size, count, bytes);
+    return e->remaining.id ? e->remaining : ir_index(e->b, e->lanes);
 }
 
 static ir_val trip_buffer(const emitter *e)
@@ -100,10 +85,13 @@ static void load_vectors(const emitter *e, int operand, ir_val element, ir_val *
     }
     ir_val from = element_address(e, operand, element);
     if (takes_detour(e, operand)) {
-        const ir_val dense = trip_buffer(e);
-        if (e->remaining.id)
-            ir_store(b, ir_at(dense, 0), ir_floats(b, 0));
-        copy_trip(e, operand, from, dense, true);
+        const ir_val dense = trip_buffer(e), step = element_step(e, operand);
+        const int bytes = format_of(e, operand)->bytes;
+        for (int64_t first = 0; first < (int64_t)e->vectors * e->lanes; first += e->lanes) {
+            const ir_val start = ir_element(b, from, ir_index(b, first), step);
+            ir_store(b, ir_at(dense, first * bytes),
+                     collect_elements(b, start, step, elements_in_vector(e), bytes));
+        }
         from = dense;
     }
     decode_vectors(b, format_of(e, operand), ir_at(from, 0), 0, e->vectors, vectors);
@@ -119,8 +107,11 @@ static void store_vectors(const emitter *e, int operand, ir_val element, const i
     const ir_val own = element_address(e, operand, element);
     const ir_val to = takes_detour(e, operand) ? trip_buffer(e) : own;
     encode_vectors(b, format_of(e, operand), ir_at(to, 0), e->vectors, vectors);
-    if (takes_detour(e, operand))
-        copy_trip(e, operand, own, to, false);
+    if (takes_detour(e, operand)) {
+        const int bytes = format_of(e, operand)->bytes;
+        const ir_val count = ir_immediate(b, IR_MUL, elements_in_vector(e), e->vectors);
+        copy_elements(b, own, element_step(e, operand), to, ir_index(b, bytes), count, bytes);
+    }
 }
 
 static void turn_vectors(emitter *e, int index, int side)

@@ -99,11 +99,13 @@ static inline bool step_turns(row_op op)
     return op >= STEP_TURN_NEIGHBOURS;
 }
 
-void rows_build(ir_builder *b, const row_program *program, const weight_format *const *formats);
+/* Whether it divides, or takes a power or a root, for each element. */
+static inline bool step_is_slow(row_op op)
+{
+    return op == STEP_DIV || op == STEP_SOFTMAX || (op >= STEP_SIGMOID && op <= STEP_SQRT);
+}
 
-/* A loop over elements of 1, 2 or 4 bytes, with the steps in bytes. */
-void copy_elements(ir_builder *b, ir_val to, ir_val to_step, ir_val from, ir_val from_step,
-                   ir_val count, int bytes);
+void rows_build(ir_builder *b, const row_program *program, const weight_format *const *formats);
 
 /* steps.c: an element-wise step on one vector. */
 ir_val step_apply(ir_builder *b, row_op op, ir_val x, ir_val y, const ir_val numbers[2]);

@@ -87,7 +87,7 @@ static void expect_far_angles(kernel_function *angles)
 
 static void they_are_right_on_every_target(void **state)
 {
-    static const int widths[] = {1, 16, 255, 256, 257, 1024, 4097, 151936};
+    static const int widths[] = {1, 3, 4, 7, 8, 13, 16, 17, 64, 65, 255, 257, 1024, 4097, 151936};
     for (int t = 0; runnable_target(t); t++) {
         ir_builder b;
         ir_init(&b, runnable_target(t));

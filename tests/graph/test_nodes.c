@@ -25,7 +25,7 @@ static void plain_matrices_multiply(void **state)
         const char *format;
         int cols;
     } cases[] = {{"f16", 77}, {"q4_0", 96}, {"q6_K", 256}, {"bf16", 8}, {"iq2_xs", 512}};
-    static const int tokens[] = {1, 6, 30, 600};
+    static const int tokens[] = {1, 6, 30, 600, 13};
     for (int i = 0; i < (full_run() ? COUNT(cases) : 2); i++) {
         for (int t = 0; t < COUNT(tokens); t++) {
             sketch *s = new_sketch();
@@ -37,6 +37,38 @@ static void plain_matrices_multiply(void **state)
             expect_right(s, 1e-5, cases[i].format);
         }
     }
+}
+
+/* Heads that share a matrix become one multiply only if their outputs follow each other. */
+static void shared_matrices_take_any_strides(void **state)
+{
+    for (int form = 0; form < 8; form++) {
+        sketch *s = new_sketch();
+        const int tokens = form & 4 ? 11 : 3;
+        const bsk_tensor a = sketch_numbers(s, "f16", SIZE(40, 50, 2), 0);
+        const bsk_tensor b = form & 1
+                                 ? sketch_numbers(s, NULL, SIZE(40, tokens, 6), 0)
+                                 : swapped(sketch_numbers(s, NULL, SIZE(40, 6, tokens), 0), 1, 2);
+        const bsk_tensor c = form & 2
+                                 ? sketch_numbers(s, NULL, SIZE(50, tokens, 6), 0)
+                                 : swapped(sketch_numbers(s, NULL, SIZE(50, 6, tokens), 0), 1, 2);
+        sketch_add(s, (bsk_node){BSK_OP_MATMUL, .source = {a, b}, .result = c});
+        expect_right(s, 1e-5, "shared matrices");
+    }
+}
+
+static void transposes_go_in_strips(void **state)
+{
+    sketch *s = new_sketch();
+    const bsk_tensor x = swapped(sketch_numbers(s, NULL, SIZE(75, 96, 2), 0), 0, 1);
+    const bsk_tensor halves = swapped(sketch_numbers(s, "f16", SIZE(70, 53), 0), 0, 1);
+    sketch_add(s, (bsk_node){BSK_OP_COPY, .source = {x},
+                             .result = {.format = "q8_0", .size = {96, 75, 2}}});
+    sketch_apply(s, BSK_OP_SILU, halves, sketch_numbers(s, NULL, SIZE(53, 70), 0));
+    sketch_apply(s, BSK_OP_SOFTMAX, x, none);
+    sketch_add(s, (bsk_node){BSK_OP_COPY, .source = {sketch_numbers(s, NULL, SIZE(53, 70), 0)},
+                             .result = halves});
+    expect_right(s, 1e-5, "transposes");
 }
 
 static void a_long_row_is_shared(void **state)
@@ -234,10 +266,15 @@ static int end(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(plain_matrices_multiply),   cmocka_unit_test(a_long_row_is_shared),
-        cmocka_unit_test(all_four_dimensions_count), cmocka_unit_test(attention_takes_its_options),
-        cmocka_unit_test(attention_follows_lists),   cmocka_unit_test(known_answers),
-        cmocka_unit_test(bad_indices_touch_nothing), cmocka_unit_test(mistakes_are_named)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(plain_matrices_multiply),
+                                       cmocka_unit_test(shared_matrices_take_any_strides),
+                                       cmocka_unit_test(transposes_go_in_strips),
+                                       cmocka_unit_test(a_long_row_is_shared),
+                                       cmocka_unit_test(all_four_dimensions_count),
+                                       cmocka_unit_test(attention_takes_its_options),
+                                       cmocka_unit_test(attention_follows_lists),
+                                       cmocka_unit_test(known_answers),
+                                       cmocka_unit_test(bad_indices_touch_nothing),
+                                       cmocka_unit_test(mistakes_are_named)};
     return cmocka_run_group_tests(tests, start, end);
 }
