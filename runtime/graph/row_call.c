@@ -1,6 +1,6 @@
 #include "runtime/graph/row_call.h"
 
-enum { ELEMENTS_A_SHARE = 4096, ROW_COST = 32 /* in elements */ };
+enum { ELEMENTS_A_SHARE = 8192, ROW_COST = 32 /* in elements */ };
 enum { PIECE = 4 * ROW_LONGEST_BLOCK }; /* elements of a long row that are one item */
 
 /* In a transpose, a cache line serves this many rows. Narrow strips keep it until they come,
@@ -106,23 +106,24 @@ static bool is_strided(const row_program *program)
     return false;
 }
 
-/* Of an element, where a load, an add and a store are 1. */
-static int64_t element_cost(const row_call *call, const row_program *program)
+/* How many elements of a plain copy take as long as `width` of this program. Sharing a stage costs
+ * up to a microsecond. */
+static int64_t cost_of(const row_program *program, const row_call *call, int64_t width)
 {
-    bool slow = call->block > 1 || is_strided(program);
-    for (int i = 0; i < program->step_count; i++)
-        slow |= step_is_slow(program->steps[i].op);
-    return slow ? 2 : 1;
+    bool slow = is_strided(program);
+    for (const row_step *step = program->steps; step < program->steps + program->step_count; step++)
+        slow |= step_is_slow(step->op) ||
+                (step->op == STEP_STORE && call->operands[step->operand].block_shift);
+    return width * program->operand_count / 2 + width * slow;
 }
 
 stage row_stage(const row_call *call, const row_program *program, bool whole_rows)
 {
-    const int64_t cost = element_cost(call, program);
     if (!whole_rows && is_one_row(call))
         return (stage){run_pieces, call, ceil_div(elements_of(call), PIECE),
-                       rows_a_share(cost * PIECE)};
+                       rows_a_share(cost_of(program, call, PIECE))};
     const int64_t rows = elements_of(call) / call->size[0],
-                  fewest = rows_a_share(cost * call->size[0]);
+                  fewest = rows_a_share(cost_of(program, call, call->size[0]));
     if (!whole_rows && is_strided(program) && rows >= 2 * (int64_t)ROWS_A_LINE)
         return (stage){run_strips, call, rows, max_i64(fewest, ROWS_A_LINE)};
     return (stage){run_rows, call, rows, fewest};

@@ -40,5 +40,5 @@ row_box row_box_of(const int64_t size[4], int64_t row);
 /* All rows of a call that has no tiles. Rows that follow each other in every operand are
  * walked as one and shared in pieces, unless they must be whole. */
 stage row_stage(const row_call *call, const row_program *program, bool whole_rows);
-/* The fewest rows of this width that are worth a share. */
+/* The fewest rows of a plain copy of this width that are worth a share. */
 int64_t rows_a_share(int64_t width);

@@ -99,10 +99,10 @@ static inline bool step_turns(row_op op)
     return op >= STEP_TURN_NEIGHBOURS;
 }
 
-/* Whether it divides, or takes a power or a root, for each element. */
+/* Whether it takes a power or a root for each element. */
 static inline bool step_is_slow(row_op op)
 {
-    return op == STEP_DIV || op == STEP_SOFTMAX || (op >= STEP_SIGMOID && op <= STEP_SQRT);
+    return op == STEP_SOFTMAX || (op >= STEP_SIGMOID && op <= STEP_SQRT);
 }
 
 void rows_build(ir_builder *b, const row_program *program, const weight_format *const *formats);
