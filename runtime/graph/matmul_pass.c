@@ -379,8 +379,11 @@ int matmul_pass_settle(matmul_pass *pass, int threads, stage stages[PASS_MAX_STA
     const bool whole_jobs = settle_jobs(pass, &usual->kernels[0]->plan, rows, threads);
     settle_memory(pass, usual);
 
-    const int64_t cols = cols_of(pass),
-                  item_products = ceil_div(rows, pass->units) * cols * pass->job_tokens;
+    const packed_layout *layout = pass->weights[0]->layout;
+    /* Reading a byte from memory takes about as long as two products. */
+    const int64_t cols = cols_of(pass), reading = 2 * layout->bytes / layout->elements,
+                  item_products =
+                      ceil_div(rows, pass->units) * cols * max_i64(pass->job_tokens, reading);
     int count = 0;
     if (routes->experts)
         stages[count++] = (stage){route_tokens, pass, 1};
