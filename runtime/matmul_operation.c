@@ -42,9 +42,15 @@ static bool fit(const problem_space *space, const knob_set *knobs)
                       : matmul_knobs_valid(ON_CPU(space), knobs);
 }
 
+static knob_set adapt_on_cpu(const problem_space *space, knob_set knobs)
+{
+    return matmul_fit_rows(ON_CPU(space), knobs, space->shape->sizes.rows);
+}
+
 static knob_set default_knobs(const problem_space *space)
 {
-    return space->gpu ? gpu_default_knobs(ON_GPU(space)) : matmul_default_knobs(ON_CPU(space));
+    return space->gpu ? gpu_default_knobs(ON_GPU(space))
+                      : adapt_on_cpu(space, matmul_default_knobs(ON_CPU(space)));
 }
 
 static knob_set expected_knobs(const problem_space *space)
@@ -101,6 +107,7 @@ const operation matmul_operation = {
     .buckets = token_buckets,
     .bucket_count = BUCKET_COUNT,
     .knobs = &matmul_knob_table,
+    .adapt = adapt_on_cpu,
     .code_knobs = matmul_code_knobs,
     .packer = &(const operation){.name = "pack"},
     .bind = bind_on_cpu,

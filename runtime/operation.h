@@ -80,6 +80,8 @@ struct operation {
     bool (*fit)(const problem_space *space, const knob_set *knobs);
     /* The untuned choice. It must be valid. */
     knob_set (*default_knobs)(const problem_space *space);
+    /* Makes another shape's valid choice suit this one. NULL if it does as it is. */
+    knob_set (*adapt)(const problem_space *space, knob_set knobs);
     /* The candidate that is expected to be fastest. NULL if that is the default. */
     knob_set (*expected_knobs)(const problem_space *space);
     /* The plainest kernel, for when the default fails its check. It must be valid. */

@@ -56,8 +56,11 @@ tuning_problem problem_look_up(bsk_context *context, shape_entry *shape, int buc
         const bool same_shape = choice.key.rows == key.rows && choice.key.cols == key.cols;
         p.source = same_shape ? CHOICE_OTHER_THREADS : CHOICE_NEAREST;
     }
+    const operation *op = shape->key.operation;
     if (p.source == CHOICE_DEFAULT || !read_knobs(&p.space, &choice, &p.knobs))
-        p.knobs = shape->key.operation->default_knobs(&p.space);
+        p.knobs = op->default_knobs(&p.space);
+    else if (p.source == CHOICE_NEAREST && op->adapt)
+        p.knobs = op->adapt(&p.space, p.knobs);
     return p;
 }
 

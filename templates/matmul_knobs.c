@@ -232,6 +232,19 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
     return pairs ? with_matrix(problem, knobs) : knobs;
 }
 
+matmul_knobs matmul_fit_rows(const matmul_problem *problem, matmul_knobs knobs, int64_t rows)
+{
+    const int64_t needed = ceil_div(rows, problem->target->vector_bytes / 4);
+    const int cells = knobs.value[KNOB_PANELS] * knobs.value[KNOB_TOKENS];
+    matmul_knobs tried = knobs;
+    int *v = tried.value;
+    v[KNOB_PANELS] = (int)ceil_div(needed, ceil_div(needed, v[KNOB_PANELS]));
+    for (; v[KNOB_PANELS] * v[KNOB_TOKENS] <= cells; v[KNOB_TOKENS]++)
+        if (matmul_knobs_valid(problem, &tried))
+            knobs = tried;
+    return knobs;
+}
+
 void matmul_seed_knobs(const matmul_problem *problem, matmul_knobs seeds[SEED_COUNT])
 {
     const matmul_knobs own = seeds[0] = matmul_default_knobs(problem);

@@ -68,6 +68,8 @@ bool matmul_sums_stay_integers(const packed_layout *layout);
 bool matmul_knobs_valid(const matmul_problem *problem, const matmul_knobs *knobs);
 /* The untuned choice. It rounds activations no more coarsely than the error limit's model. */
 matmul_knobs matmul_default_knobs(const matmul_problem *problem);
+/* Trades panels that a matrix of few rows would leave idle for tokens. */
+matmul_knobs matmul_fit_rows(const matmul_problem *problem, matmul_knobs knobs, int64_t rows);
 /* Where a search starts: the default, then kernels that are several knobs away from it, namely the
  * defaults for float activations and for the neighbouring buckets, and the one with a matrix
  * instruction. Some may repeat. */

@@ -1,11 +1,19 @@
 /* Which of ggml's nodes a device takes, and with which weights. */
 #include "plugin.h"
 
+/* A packed row has one lane, so a few rows of floats are faster as they are. */
+static bool repays_packing(const ggml_tensor *matrix)
+{
+    enum { FEWEST_ROWS = 32 };
+    return matrix->ne[1] >= FEWEST_ROWS || ggml_is_quantized(matrix->type);
+}
+
 bool multiplies_weights(const ggml_tensor *from)
 {
     const bool shaped = (from->op == GGML_OP_MUL_MAT && ggml_is_matrix(from->src[0])) ||
                         (from->op == GGML_OP_MUL_MAT_ID && from->src[0]->ne[1] % 16 == 0);
-    return shaped && from->src[1]->type == GGML_TYPE_F32 && node_is_understood(from);
+    return shaped && repays_packing(from->src[0]) && from->src[1]->type == GGML_TYPE_F32 &&
+           node_is_understood(from);
 }
 
 static bool may_use_weights(const ggml_tensor *from)

@@ -3,14 +3,17 @@
 #include "templates/graph/dots.h"
 
 enum {
-    PACKING_TOKENS = 24,      /* that repay packing */
-    DOTS_UNIT = 16,           /* rows: a cache line of outputs */
+    PACKING_TOKENS = 24, /* that repay packing */
+    PACKING_ROWS = 32,   /* of floats, likewise */
+    DOTS_UNIT = 16,      /* rows: a cache line of outputs */
+    DOTS_TOKENS_A_JOB = 16,
+    SHAPE_ROWS = 63,          /* fills the tallest tile, and stays under what gets a search */
     PACKED_BYTES = 128 << 10, /* in a unit, unless one register tile has more */
 };
 
 bsk_shape plain_shape(const format_entry *format)
 {
-    return (bsk_shape){format->format->name, 32, ROW_LONGEST_BLOCK};
+    return (bsk_shape){format->format->name, SHAPE_ROWS, ROW_LONGEST_BLOCK};
 }
 
 /* A job's matrix, that matrix's input, and the output of the job's first token. */
@@ -152,8 +155,9 @@ stage plain_matmul_settle(plain_matmul *work, const shape_entry *shape)
     const int64_t *size = work->input.size;
     fold_sharers(work);
     work->kernel = *(const matmul_kernel *)shape_choice_for(shape, size[1])->bound;
-    work->packs = size[1] >= PACKING_TOKENS;
-    work->job_tokens = size[1];
+    const bool thin = work->matrices.size[1] < PACKING_ROWS && work->matrices.elements == 1;
+    work->packs = size[1] >= PACKING_TOKENS && !thin;
+    work->job_tokens = thin ? min_i64(size[1], DOTS_TOKENS_A_JOB) : size[1];
     work->unit_rows = DOTS_UNIT;
     if (work->packs)
         settle_packing(work);

@@ -1,7 +1,8 @@
 /* Matmuls by matrices that lie in the app's memory in their file layout.
  *
  * A few tokens meet the rows where they lie. For many it pays to pack a tile of rows into scratch
- * memory, and to run the format's tuned kernel on that. */
+ * memory, and to run the format's tuned kernel on that, unless they are floats in only a few rows.
+ */
 #pragma once
 
 #include "runtime/graph/matmul_pass.h"
