@@ -31,6 +31,24 @@ static void default_and_simplest_knobs_are_valid(void **state)
     for_each_problem(check_fallbacks);
 }
 
+static void check_fitted(const matmul_problem *problem)
+{
+    const matmul_knobs usual = matmul_default_knobs(problem);
+    const int lanes = problem->target->vector_bytes / 4;
+    for (int rows = 1; rows < 20 * lanes; rows += 3) {
+        const matmul_knobs fitted = matmul_fit_rows(problem, usual, rows);
+        assert_true(matmul_knobs_valid(problem, &fitted));
+        assert_in_range(fitted.value[KNOB_PANELS], 1, ceil_div(rows, lanes));
+    }
+    const matmul_knobs large = matmul_fit_rows(problem, usual, 1000);
+    assert_true(knobs_equal(&large, &usual));
+}
+
+static void tiles_shrink_to_few_rows(void **state)
+{
+    for_each_problem(check_fitted);
+}
+
 static void check_choices(const matmul_problem *problem)
 {
     for (int round = 0; round < 50; round++) {
@@ -76,6 +94,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(default_and_simplest_knobs_are_valid),
         cmocka_unit_test(choices_round_trip_and_stray_values_are_invalid),
+        cmocka_unit_test(tiles_shrink_to_few_rows),
         cmocka_unit_test(malformed_text_is_refused),
         cmocka_unit_test(buckets_hold_their_own_counts),
     };

@@ -1,5 +1,6 @@
 /* Races attention against llama.cpp's CPU flash attention, on tensors laid out as llama.cpp's are.
- * Usage: attention-race [CACHE_FORMAT...]      (default: f16 q8_0) */
+ */
+#include <err.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -165,6 +166,10 @@ int main(int argc, char **argv)
     bsk_context *context;
     bsk_device_info device;
     peer_start();
+    for (int i = 1; i < argc; i++)
+        if (strcasecmp(argv[i], ggml_type_name(peer_type(argv[i]))) != 0)
+            errx(2, "what is '%s'?\nusage: attention-race [CACHE_FORMAT...]   (default: f16 q8_0)",
+                 argv[i]);
     must(bsk_context_create(NULL, &context));
     must(bsk_device_describe(context, &device));
     printf("%d threads of %s; \"read\" is their bandwidth after each case\n", device.threads,

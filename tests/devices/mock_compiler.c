@@ -40,7 +40,8 @@ static int compiler_compile(void *program, int count, compiler_texts options)
 {
     const char *chip = strchr(options[0], '=') + 1;
     memcpy(program, chip, strnlen(chip, 31));
-    return !gpu_target_find(chip);
+    const char *refused = getenv("MOCK_GPU_REFUSES");
+    return !gpu_target_find(chip) || (refused && strstr((char *)program + 32, refused));
 }
 
 static const char *log_text(void)

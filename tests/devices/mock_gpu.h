@@ -5,6 +5,7 @@
  *
  * These variables steer it, in the worker too:
  *   MOCK_GPU_OWNER   the one process that may open the GPU, as in exclusive mode
+ *   MOCK_GPU_REFUSES the compiler fails on a source that has this text
  *   MOCK_GPU_SPILLS  if set, the compiler reports that every kernel spills
  *   MOCK_GPU_FAULTS  "multiply" faults if its blocks have this many threads */
 #pragma once

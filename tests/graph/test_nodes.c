@@ -29,7 +29,11 @@ static void plain_matrices_multiply(void **state)
     for (int i = 0; i < (full_run() ? COUNT(cases) : 2); i++) {
         for (int t = 0; t < COUNT(tokens); t++) {
             sketch *s = new_sketch();
-            const int cols = cases[i].cols, rows = t == 2 ? 2100 : 37, batch = t < 2 ? 2 : 1;
+            const int cols = cases[i].cols,
+                      rows = t == 2   ? 2100
+                             : t == 4 ? 19
+                                      : 37,
+                      batch = t < 2 ? 2 : 1;
             const bsk_tensor a = sketch_numbers(s, cases[i].format, SIZE(cols, 2, rows), 0);
             const bsk_tensor b = sketch_numbers(s, NULL, SIZE(cols, 4, tokens[t], batch), 0);
             sketch_add(s, (bsk_node){BSK_OP_MATMUL, .source = {swapped(a, 1, 2), swapped(b, 1, 2)},

@@ -22,7 +22,7 @@ static void note(void *user, bsk_log_level level, const char *message)
     if (level == BSK_LOG_PLAN)
         snprintf(last_plan, sizeof last_plan, "%s", message);
     if (level == BSK_LOG_WARNING)
-        snprintf(last_warning, sizeof last_warning, "%s", message);
+        snprintf(user ? user : last_warning, sizeof last_warning, "%s", message);
 }
 
 static int start(void **state)
@@ -163,6 +163,25 @@ static void inputs_are_read_before_they_are_overwritten(void **state)
         expect_right_on(rounding, s, 0.02, "in place");
         EXPECT_WORDS(last_plan, "in 1 passes");
     }
+}
+
+static void passes_are_unfused_if_their_kernel_fails(void **state)
+{
+    if (!getenv("BESPOKE_NVRTC")) /* only the mock's compiler can be made to fail */
+        skip();
+    char warning[sizeof last_warning] = "";
+    const test_path cache = new_folder();
+    setenv("MOCK_GPU_REFUSES", " pass(", 1);
+    bsk_context *context =
+        open_device((bsk_context_params){.cache = cache.text, .log = note, .user = warning});
+    sketch *s = new_sketch();
+    const bsk_tensor x = sketch_numbers(s, NULL, SIZE(96), 0);
+    sketch_keep(s, sketch_apply(s, BSK_OP_ADD, sketch_matmul(s, decoders[1].format, 96, x), x));
+    sketch_lay_out(s, REUSE_NONE);
+    expect_right_on(context, s, 0.02, "unfused");
+    unsetenv("MOCK_GPU_REFUSES");
+    EXPECT_WORDS(warning, "are no longer fused");
+    bsk_context_destroy(context);
 }
 
 /* One binary, checked as what it is and as what it is not. */
@@ -467,6 +486,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(experts_are_right_or_zeros),
         cmocka_unit_test(layers_are_five_passes),
         cmocka_unit_test(inputs_are_read_before_they_are_overwritten),
+        cmocka_unit_test(passes_are_unfused_if_their_kernel_fails),
         cmocka_unit_test(wrong_fused_kernels_are_caught),
         cmocka_unit_test(kernels_inherit_any_knobs),
         cmocka_unit_test(routes_are_ranked),
