@@ -80,6 +80,11 @@ ir_type ir_scalar(ir_kind kind)
     return (ir_type){kind, 1};
 }
 
+ir_type ir_unsigned(int bytes)
+{
+    return ir_scalar(bytes == 4 ? IR_U32 : bytes == 2 ? IR_U16 : IR_U8);
+}
+
 ir_type ir_vector(const ir_builder *b, ir_kind kind)
 {
     return (ir_type){kind, b->target->vector_bytes / ir_size(ir_scalar(kind))};

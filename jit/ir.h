@@ -107,6 +107,8 @@ void ir_fail(ir_builder *b, const char *error);
 
 int ir_size(ir_type type);
 ir_type ir_scalar(ir_kind kind);
+/* The scalar of 1, 2 or 4 bytes. */
+ir_type ir_unsigned(int bytes);
 /* The type that fills one of the target's vector registers. */
 ir_type ir_vector(const ir_builder *b, ir_kind kind);
 ir_type ir_type_of(const ir_builder *b, ir_val value);

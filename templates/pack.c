@@ -1,5 +1,5 @@
 /* Both directions are one bit permutation: each word written is an or of shifted and masked words
- * read, for all rows of a panel at once. */
+ * read. Packing takes all rows of a panel at once, and unpacking one by one, as a gather wants. */
 #include "templates/pack.h"
 
 #include <stdlib.h>
@@ -12,6 +12,7 @@ typedef struct {
     int lanes;
     bool packing;
     ir_val rows[IR_MAX_LANES], panel; /* at the current block */
+    ir_val lane;                      /* the row being unpacked */
     int origins[MAX_BITS];            /* for each bit written, the bit read, or -1 */
     ir_val loaded[FORMAT_MAX_BYTES];  /* the words read so far, by offset */
 } mover;
@@ -48,9 +49,13 @@ static ir_val read_word(mover *m, int offset)
 {
     if (m->loaded[offset].id)
         return m->loaded[offset];
-    if (!m->packing)
-        return m->loaded[offset] =
-                   load_word(m->b, in_panel(m, offset), m->layout->word_bytes[offset]);
+    if (!m->packing) {
+        const int bytes = m->layout->word_bytes[offset];
+        const ir_val first = ir_element(m->b, m->panel, m->lane, ir_index(m->b, bytes));
+        const ir_val word =
+            ir_load(m->b, ir_unsigned(bytes), ir_at(first, in_panel(m, offset).offset));
+        return m->loaded[offset] = ir_convert(m->b, IR_U32, word);
+    }
     ir_val lanes[IR_MAX_LANES];
     for (int i = 0; i < m->lanes; i++)
         lanes[i] = ir_load(m->b, ir_scalar(IR_U32), ir_at(m->rows[i], offset));
@@ -77,7 +82,7 @@ static ir_val assemble_word(mover *m, int offset, int bytes)
         word = ir_combine(m->b, IR_OR, word, ir_immediate(m->b, IR_AND, moved, mask));
         done |= mask;
     }
-    return word.id ? word : ir_splat(m->b, IR_U32, 0);
+    return word.id ? word : ir_const(m->b, (ir_type){IR_U32, m->packing ? m->lanes : 1}, 0);
 }
 
 static void pack_block(mover *m)
@@ -109,20 +114,13 @@ static void find_rows(mover *m, ir_val file, ir_val row_bytes, ir_val block)
         ir_read(b, PRIM_PREFETCH, ir_at(next, offset));
 }
 
-/* All rows' words go to the stack, where a loop can pick the wanted lanes. */
 static void unpack_block(mover *m, ir_val row_bytes, ir_val first_row, ir_val rows)
 {
     ir_builder *b = m->b;
-    const int64_t lanes = m->lanes;
-    const ir_val words = ir_stack(b, (m->layout->file_bytes + 3) * lanes);
+    const ir_val row = ir_repeat(b, rows), to = ir_element(b, m->rows[0], row, row_bytes);
+    m->lane = ir_binary(b, IR_ADD, first_row, row);
     for (int byte = 0; byte < m->layout->file_bytes; byte += 4)
-        ir_store(b, ir_at(words, byte * lanes), assemble_word(m, file_word(m, byte), 4));
-    const ir_val row = ir_repeat(b, rows);
-    const ir_val lane = ir_element(b, words, ir_binary(b, IR_ADD, first_row, row), ir_index(b, 4));
-    const ir_val to = ir_element(b, m->rows[0], row, row_bytes);
-    for (int byte = 0; byte < m->layout->file_bytes; byte += 4)
-        ir_store(b, ir_at(to, file_word(m, byte)),
-                 ir_load(b, ir_scalar(IR_U32), ir_at(lane, byte * lanes)));
+        ir_store(b, ir_at(to, file_word(m, byte)), assemble_word(m, file_word(m, byte), 4));
     ir_end(b);
 }
 

@@ -178,18 +178,35 @@ bsk_status add_ranking(bsk_plan *plan, const graph_node *top_k)
     return status ? status : plan_add_stage(plan, added, ranking_scratch_bytes(size[0]));
 }
 
+/* The row of the weights that an item picks, or -1 if there is no such row. */
+static int64_t picked_row(const packed_gather *g, int64_t item)
+{
+    const row_box box = row_box_of(g->convert->size, item);
+    const int64_t row = index_at(row_of(&g->index, &box), g->index.bytes);
+    return row >= 0 && row < g->weights->rows ? row : -1;
+}
+
+static void fetch_row(const packed_matrix *m, int64_t row)
+{
+    enum { LINE = 64, MOST_BYTES = 64 * LINE };
+    const int64_t bytes = matrix_panel_bytes(m);
+    for (int64_t i = 0; row >= 0 && i < min_i64(bytes, MOST_BYTES); i += LINE)
+        __builtin_prefetch(m->bytes + row / m->lanes * bytes + i, 0, 2);
+}
+
 static void gather_packed(const void *work, int64_t first, int64_t end, runner *r)
 {
     const packed_gather *g = work;
-    const packed_matrix *m = g->weights;
     for (; first < end; first++) {
         const row_box box = row_box_of(g->convert->size, first);
-        const int64_t row = index_at(row_of(&g->index, &box), g->index.bytes);
-        if (row < 0 || row >= m->rows) {
+        const int64_t row = picked_row(g, first);
+        if (row < 0) {
             r->fault = 1;
             continue;
         }
-        unpack_row(g->unpack, m, row, r->scratch);
+        unpack_row(g->unpack, g->weights, row, r->scratch);
+        if (first + 1 < end)
+            fetch_row(g->weights, picked_row(g, first + 1));
         row_call_run(g->convert, &box, &(tile_set){r->scratch}, r);
     }
 }

@@ -27,7 +27,7 @@ bsk_status add_rope_table(bsk_plan *plan, rope_table *table);
 
 bsk_status add_ranking(bsk_plan *plan, const graph_node *top_k);
 
-/* Rows of packed weights. Each one's panel is unpacked, and `convert` takes it from its tile. */
+/* Rows of packed weights. Each one is unpacked, and `convert` takes it from its tile. */
 typedef struct {
     const packed_matrix *weights;
     kernel_function *unpack;

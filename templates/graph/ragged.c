@@ -6,8 +6,7 @@
 
 static ir_val load_element(ir_builder *b, ir_val first, ir_val index, ir_val step, int bytes)
 {
-    const ir_type type = ir_scalar(bytes == 4 ? IR_U32 : bytes == 2 ? IR_U16 : IR_U8);
-    return ir_load(b, type, ir_at(ir_element(b, first, index, step), 0));
+    return ir_load(b, ir_unsigned(bytes), ir_at(ir_element(b, first, index, step), 0));
 }
 
 void copy_elements(ir_builder *b, ir_val to, ir_val to_step, ir_val from, ir_val from_step,
