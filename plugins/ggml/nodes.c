@@ -34,17 +34,23 @@ static bool matmul(const ggml_tensor *from, bsk_node *node)
            from->ne[1] >= MANY_TOKENS;
 }
 
+/* 16-bit sources often tie when they are rounded to codes, and ggml breaks ties in its own way. */
+static bool rounds_as_ggml(const ggml_tensor *from)
+{
+    return !ggml_is_quantized(from->type) || from->src[0]->type == GGML_TYPE_F32;
+}
+
 /* ggml names the destination of a copy or a scatter as a last source. */
 static bool copy(const ggml_tensor *from, bsk_node *node)
 {
     node->source[1] = (bsk_tensor){0};
-    return true;
+    return rounds_as_ggml(from);
 }
 
 static bool scatter(const ggml_tensor *from, bsk_node *node)
 {
     node->source[2] = (bsk_tensor){0};
-    return true;
+    return rounds_as_ggml(from);
 }
 
 static bool scale(const ggml_tensor *from, bsk_node *node)

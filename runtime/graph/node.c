@@ -31,6 +31,12 @@ static bsk_status over_rows(format_memo *memo, graph_node *n, const int64_t size
     memmove(n->size, size, sizeof n->size);
     if (!n->result.format || !view_writable(memo, &n->result))
         return FAIL(BSK_UNSUPPORTED, "a result cannot be written in %s", n->given->result.format);
+    const bsk_op op = n->given->op;
+    if ((op == BSK_OP_COPY || op == BSK_OP_GATHER || op == BSK_OP_SCATTER) &&
+        n->result.elements > 1 && n->result.format == n->source[0].format)
+        return FAIL(BSK_UNSUPPORTED,
+                    "blocks of %s would be rounded again: move them with bsk_memory_copy",
+                    n->given->result.format);
     n->kind = NODE_ROWS;
     for (const view *v = n->source; v < n->source + n->source_count; v++) {
         if (v->format && !rows_take(v->format->format))

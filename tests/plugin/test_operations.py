@@ -68,6 +68,10 @@ class Operations(unittest.TestCase):
         self.assertNotIn("ggml runs part of the graph", done.stderr)
         self.assertLess(done.stderr.count("left to ggml"), count)
 
+    def test_copies_to_blocks_are_exact(self) -> None:
+        done = host("test", "-b", "Bespoke", "-o", "CPY", "-p", "src=(q4_0|bf16|f32),type_dst=q4_0")
+        self.assertRegex(done.stdout, r" ([1-9]\d*)/\1 tests passed")
+
     def test_gpu_under_its_own_name(self) -> None:
         case = [
             "-o",
