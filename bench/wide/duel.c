@@ -19,7 +19,7 @@ typedef struct {
     int layer_count, threads;
     struct ggml_cgraph *graph;
     ggml_backend_buffer_t own;
-    bsk_plan *plan, *first_layer; /* in place of the back end */
+    bsk_plan *plan, *waker; /* in place of the back end */
 } side;
 
 struct duel {
@@ -185,8 +185,8 @@ static void make_planned(side *s, const point *p, int layers, long seed)
     bsk_context *context = point_context(p);
     if (!make_on_cpu(s, p, layers, 0, seed))
         errx(1, "ggml refuses the graph");
-    s->plan = plan_layers(context, &s->layers, s->graph, layers, layers);
-    s->first_layer = layers > 1 ? plan_layers(context, &s->layers, s->graph, 1, layers) : NULL;
+    s->plan = plan_layers(context, &s->layers, s->graph, layers);
+    s->waker = plan_waker(context);
 }
 
 static void make_plugged_in(side *s, const point *p, int layers, long seed)
@@ -231,10 +231,10 @@ static double time_layer(void *user, int runner)
     const side *ours = user, *s = ours + runner;
     if (runner && ours->plan)
         return peer_compute(s->graph, s->threads) / s->layer_count;
-    if (!s->plan)
+    if (s->plan)
+        wake_threads(s->waker);
+    else
         peer_wake(s->threads);
-    if (s->first_layer)
-        must(bsk_plan_run(s->first_layer));
     const double start = seconds_now();
     run(s);
     return (seconds_now() - start) / s->layer_count;

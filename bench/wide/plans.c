@@ -20,11 +20,11 @@ static bsk_weights *weights_from(bsk_context *context, const ggml_tensor *t)
 }
 
 bsk_plan *plan_layers(bsk_context *context, const layer *layers, struct ggml_cgraph *graph,
-                      int count, int layer_count)
+                      int layer_count)
 {
     const int each = graph->n_nodes / layer_count;
     bsk_node *nodes = allocate((size_t)graph->n_nodes * sizeof *nodes), *node = nodes;
-    for (int i = 0; i < count * each; i++) {
+    for (int i = 0; i < graph->n_nodes; i++) {
         const ggml_tensor *from = graph->nodes[i];
         if (ggml_op_is_empty(from->op))
             continue;
@@ -40,4 +40,20 @@ bsk_plan *plan_layers(bsk_context *context, const layer *layers, struct ggml_cgr
     must(bsk_plan_create(context, nodes, (size_t)(node - nodes), &plan));
     free(nodes);
     return plan;
+}
+
+bsk_plan *plan_waker(bsk_context *context)
+{
+    static float numbers[1 << 14];
+    const bsk_tensor all = {numbers, .size = {sizeof numbers / sizeof *numbers}};
+    bsk_plan *plan;
+    must(bsk_plan_create(context, &(bsk_node){BSK_OP_SIGMOID, .result = all, .source = {all}}, 1,
+                         &plan));
+    return plan;
+}
+
+void wake_threads(bsk_plan *waker)
+{
+    for (const double end = seconds_now() + 3e-4; seconds_now() < end;)
+        must(bsk_plan_run(waker));
 }

@@ -3,7 +3,11 @@
 
 #include "point.h"
 
-/* Plans the first `count` layers of the `layer_count` that the graph has, on their own memory.
- * The plan and its weights are never freed. */
+/* Plans the graph on its own memory. The plan and its weights are never freed. */
 bsk_plan *plan_layers(bsk_context *context, const layer *layers, struct ggml_cgraph *graph,
-                      int count, int layer_count);
+                      int layer_count);
+
+/* A plan that is just large enough to need the context's threads, and runs of it until they are up.
+ */
+bsk_plan *plan_waker(bsk_context *context);
+void wake_threads(bsk_plan *waker);
