@@ -195,7 +195,7 @@ matmul_knobs matmul_default_knobs(const matmul_problem *problem)
          {{{0, UNPACK_IN_LOOP, 4, 1, 256, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 4, 4, 256, 1024, 1, 48}},
           {{0, UNPACK_IN_LOOP, 3, 8, 512, 512, 1, 48}},
-          {{0, UNPACK_TO_SLICE, 4, 6, 128, PREFETCH_SPARSE, 4, 264}}},
+          {{0, UNPACK_TO_SLICE, 4, 6, 1024, PREFETCH_SPARSE, 4, 264}}},
          {{{0, UNPACK_IN_LOOP, 4, 1, 256, 512, 1, 48}},
           {{0, UNPACK_IN_LOOP, 4, 4, 256, 512, 1, 48}},
           {{0, UNPACK_TO_SLICE, 4, 4, 256, 512, 1, 48}},
