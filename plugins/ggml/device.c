@@ -142,7 +142,7 @@ static bool belongs_elsewhere(engine *e, const ggml_tensor *node)
     if (!buffer || buffer->size || buffer->buft != &e->buffers ||
         buffer->usage != GGML_BACKEND_BUFFER_USAGE_ANY || !ggml_is_quantized(node->src[0]->type))
         return false;
-    return !multiplies_weights(node) || !type_packs(e, node->src[0]->type);
+    return !multiplies_weights(e, node) || !type_packs(e, node->src[0]->type);
 }
 
 /* llama.cpp's cache of experts fills its table of slots while ggml copies that to a device, and

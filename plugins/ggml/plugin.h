@@ -102,7 +102,7 @@ void weights_discard(storage *store);
 /* translate.c */
 
 /* Whether the node could use a packed copy of its first source. */
-bool multiplies_weights(const ggml_tensor *from);
+bool multiplies_weights(const engine *e, const ggml_tensor *from);
 /* Describes a ggml node, of whose result the first `width` of each row are read. False if it is
  * better left to ggml. */
 bool translate(engine *e, const ggml_tensor *from, int64_t width, bsk_node *node);

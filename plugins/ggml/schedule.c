@@ -102,7 +102,7 @@ static bool pack_multiplied(engine *e, const ggml_cgraph *graph)
         return false;
     size_t count = 0;
     for (int i = 0; i < graph->n_nodes; i++)
-        if (multiplies_weights(graph->nodes[i]))
+        if (multiplies_weights(e, graph->nodes[i]))
             tensors[count++] = graph->nodes[i]->src[0];
     weights_pack(e, tensors, count);
     free((void *)tensors);

@@ -1,24 +1,25 @@
 /* Which of ggml's nodes a device takes, and with which weights. */
 #include "plugin.h"
 
-/* A packed row has one lane, so a few rows of floats are faster as they are. */
-static bool repays_packing(const ggml_tensor *matrix)
+/* On a CPU a packed row has one lane, so a few rows of floats are faster as they are. */
+static bool repays_packing(const engine *e, const ggml_tensor *matrix)
 {
     enum { FEWEST_ROWS = 32 };
-    return matrix->ne[1] >= FEWEST_ROWS || ggml_is_quantized(matrix->type);
+    return e->is_gpu || matrix->ne[1] >= FEWEST_ROWS || ggml_is_quantized(matrix->type);
 }
 
-bool multiplies_weights(const ggml_tensor *from)
+bool multiplies_weights(const engine *e, const ggml_tensor *from)
 {
-    const bool shaped = (from->op == GGML_OP_MUL_MAT && ggml_is_matrix(from->src[0])) ||
-                        (from->op == GGML_OP_MUL_MAT_ID && from->src[0]->ne[1] % 16 == 0);
-    return shaped && repays_packing(from->src[0]) && from->src[1]->type == GGML_TYPE_F32 &&
-           node_is_understood(from);
+    const ggml_tensor *a = from->src[0];
+    const bool shaped =
+        (from->op == GGML_OP_MUL_MAT && ggml_is_matrix(a) && repays_packing(e, a)) ||
+        (from->op == GGML_OP_MUL_MAT_ID && a->ne[1] % 16 == 0);
+    return shaped && from->src[1]->type == GGML_TYPE_F32 && node_is_understood(from);
 }
 
-static bool may_use_weights(const ggml_tensor *from)
+static bool may_use_weights(const engine *e, const ggml_tensor *from)
 {
-    return multiplies_weights(from) ||
+    return multiplies_weights(e, from) ||
            (from->op == GGML_OP_GET_ROWS && ggml_is_matrix(from->src[0]));
 }
 
@@ -36,7 +37,7 @@ static void *on_device(void *user, const ggml_tensor *tensor)
 
 bool translate(engine *e, const ggml_tensor *from, int64_t width, bsk_node *node)
 {
-    const bsk_weights *weights = may_use_weights(from) ? weights_of(e, from->src[0]) : NULL;
+    const bsk_weights *weights = may_use_weights(e, from) ? weights_of(e, from->src[0]) : NULL;
     return build(e, from, width, weights, on_device, node);
 }
 
@@ -58,7 +59,7 @@ bool will_translate(engine *e, const ggml_tensor *from)
 {
     if (from->view_src && lies_with_weights(from))
         return false;
-    if (!multiplies_weights(from))
+    if (!multiplies_weights(e, from))
         return build(e, from, from->ne[0], NULL, stand_in, &(bsk_node){0});
     const ggml_tensor *a = from->src[0], *b = from->src[1];
     const storage *store = storage_of(e, a);

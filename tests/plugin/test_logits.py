@@ -125,6 +125,9 @@ class Logits(unittest.TestCase):
         def test_gpu(self) -> None:
             log = self.agree("qwen3moe", "q8_0", "device=opencl:0", "no-mmap", BESPOKE_GPUS="1")
             self.assertIn("expert_matmul", log)
+            self.assertRegex(
+                log, r"pass \d+, nodes .*\bmatmul.*ffn_moe_(logits|probs)"
+            )  # the router
             self.assertIn("attention", log)
 
         def test_gpu_takes_a_rotation_with_divisors(self) -> None:
